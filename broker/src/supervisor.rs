@@ -106,7 +106,7 @@ impl Supervisor {
     }
 
     fn attach(&mut self, daemon: &Channel) -> anyhow::Result<()> {
-        let (Attach { version, gpu }, _) = api::receive(daemon, ATTACH_PATIENCE)?;
+        let (Attach { version, gpu, .. }, _) = api::receive(daemon, ATTACH_PATIENCE)?;
         if version > api::VERSION {
             bail!("the broker is older than the node daemon; restart it with the same release");
         }

@@ -94,6 +94,7 @@ impl Worker {
             Ok((Order::Count, _)) => {
                 Answer::Counts(self.gpu.tenants().iter().map(|tenant| tenant.count()).collect())
             }
+            Ok(_) => Answer::Refused("that order is not for a device's broker".into()),
             Err(error) if error.kind() == ErrorKind::TimedOut => return Ok(()),
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 Answer::Refused(format!("the broker does not understand an order: {error}"))

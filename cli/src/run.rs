@@ -87,7 +87,7 @@ impl Arguments {
         );
         ensure!(self.memory >= least, "a sandbox needs at least {least}; raise --memory");
         let kernel_timeout = self.kernel_timeout.unwrap_or_default();
-        Ok((bounds, Some(Sandbox { kernel_timeout, ceiling: self.memory })))
+        Ok((bounds, Some(Sandbox { kernel_timeout, ceiling: self.memory, multi_gpu: None })))
     }
 }
 

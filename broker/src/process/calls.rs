@@ -67,6 +67,7 @@ impl Process {
                     stamp(to)?.milliseconds_since(stamp(from)?).map_err(passed_on)?;
                 Answer::Number { number: (f64::from(milliseconds) * 1e6) as i64 }
             }
+            Call::Leg { .. } => return Err(Refusal::silent(CUDA_ERROR_NOT_SUPPORTED).into()),
             Call::TakePrinted => {
                 let text = self.tray.take(TEXT_IN_AN_ANSWER);
                 self.board.set_printed(self.tray.has_text());

@@ -68,6 +68,7 @@ impl Queues {
             }
             Work::Stamp { stamp } => Op::Stamp(within("stamp", stamp, MOST_STAMPS)? as u32),
             Work::Hold => Op::Hold,
+            Work::Pull { .. } => return Err(Stop::bad_value("only a leg can pull")),
         };
         if self.streams[stream].waiting.is_empty() {
             self.active.push_back(stream);

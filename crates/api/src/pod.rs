@@ -194,6 +194,7 @@ impl Request {
     pub fn granted_on(&self, gpus: Vec<GpuUuid>) -> Grant {
         let &Self { memory, compute, bounds, .. } = self;
         let sandbox = self.sandbox.map(|SandboxRequest { kernel_timeout }| Sandbox {
+            multi_gpu: None,
             kernel_timeout,
             ceiling: self.ceiling().memory,
         });

@@ -7,6 +7,7 @@
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use gpushare_protocol::Channel;
@@ -14,7 +15,9 @@ use gpushare_units::{Bytes, GpuTime, GpuUuid, Grant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+/// Stands for the process that makes one virtual GPU of several, where a device would be named.
+pub const HUB: GpuUuid = GpuUuid([0xff; 16]);
 /// In the state directory. It is the only part that the broker writes to.
 pub const DIRECTORY: &str = "broker";
 /// On one GPU.
@@ -26,7 +29,19 @@ const LONGEST: usize = 200 << 10;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attach {
     pub version: u32,
+    /// Or the CPU, or the [`HUB`].
     pub gpu: GpuUuid,
+    /// The node's other sound GPUs. A process that starts now can copy from those that are linked.
+    #[serde(default)]
+    pub peers: Vec<GpuUuid>,
+}
+
+impl Attach {
+    /// With the earliest version that knows the device, so that an older broker keeps its GPUs. That
+    /// one refuses the later orders, one by one.
+    pub fn to(gpu: GpuUuid, peers: Vec<GpuUuid>) -> Self {
+        Self { version: if [GpuUuid::CPU, HUB].contains(&gpu) { 2 } else { 1 }, gpu, peers }
+    }
 }
 
 /// Each gets one [`Answer`], in order.
@@ -43,6 +58,85 @@ pub enum Order {
         name: String,
     },
     Count,
+
+    /// Begins a move, at the device that the sandbox goes to, which `grant` names. It carries one
+    /// end of a [`Channel::pair`], and is answered `Served` at once. Only this device knows the
+    /// outcome. A `Release` ends the move, and the sandbox if it has arrived.
+    Receive {
+        name: String,
+        grant: Grant,
+    },
+    /// Carries the other end, to the device that has the sandbox, and is answered `Served` at once.
+    /// Once the sandbox has gone, this device passes its new processes on, until its `Release`.
+    Send {
+        name: String,
+    },
+    /// Asks the receiving device how a move stands. It may be asked again, by any daemon.
+    Arrival {
+        name: String,
+    },
+
+    /// As `Serve`, for one GPU's part of a virtual GPU. `grant` names that GPU alone. It carries no
+    /// socket: the broker listens for the hub in the [`leg_directory`].
+    ServeLeg {
+        name: String,
+        grant: Grant,
+    },
+    /// The hub's `Serve`, with the socket. Each leg is served already. Repeating it with other legs
+    /// makes the sandbox's processes join and leave GPUs as they run.
+    Spread {
+        name: String,
+        grant: Grant,
+        legs: Vec<Leg>,
+    },
+    /// Asks the hub how far that has come. Its `Count` has only processes, refusals and incidents.
+    Legs {
+        name: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leg {
+    pub gpu: GpuUuid,
+    /// It gets work only while no other sandbox there has any.
+    pub is_borrowed: bool,
+}
+
+/// A leg that is not listed holds nothing that is needed, and can be released.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LegState {
+    Joining,
+    /// Every process of the sandbox's has it.
+    Serving,
+    /// It is no longer among the legs, and its data is still being taken off.
+    Leaving,
+    /// It could not be joined, and the sandbox goes on without it. Leave it out, and then name it
+    /// again, to have another try.
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Arrival {
+    Pending,
+    /// Follow it with a `Serve` here, and a `Release` where it came from.
+    Arrived(Moved),
+    /// The sandbox runs where it did. So it does if no move of it is known here.
+    Failed(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moved {
+    pub bytes: Bytes,
+    /// For how long a process of its could run nothing.
+    pub paused: Duration,
+    /// The part of that which copying took.
+    pub copying: Duration,
+    /// Rather than through the host's memory.
+    pub is_peer_to_peer: bool,
+}
+
+pub fn leg_directory(state_dir: &Path, name: &str, gpu: GpuUuid) -> PathBuf {
+    state_dir.join(DIRECTORY).join("legs").join(gpu.to_string()).join(name)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +147,8 @@ pub enum Answer {
     Refused(String),
     /// It answers no order, and may come at any time.
     Incident(Incident),
+    Arrival(Arrival),
+    Legs(Vec<(GpuUuid, LegState)>),
 }
 
 /// Totals start again with the GPU's process, which has a new `run` each time.

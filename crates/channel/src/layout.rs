@@ -14,7 +14,8 @@ use crate::limits::{LONGEST_MESSAGE, MOST_STREAMS};
 pub const STAGING_BYTES: usize = 4 << 20;
 pub const RING_WORDS: usize = 1 << 16;
 pub const LINE_WORDS: usize = 128;
-const STAGING_AT: usize = size_of::<Layout>().next_multiple_of(4096);
+/// Within the channel's file.
+pub const STAGING_AT: usize = size_of::<Layout>().next_multiple_of(4096);
 pub const CHANNEL_BYTES: usize = STAGING_AT + STAGING_BYTES;
 
 /// What `asleep` holds, from the lightest rest to the deepest.

@@ -23,8 +23,9 @@ pub use broker::{BROKEN, Board, Broken, Reader, Rest};
 pub use client::{Client, Gone, Writer};
 pub use encoding::{Field, decode, encode};
 pub use launch::{Shape, ShapeError, ShapeLimits};
-pub use layout::STAGING_BYTES;
+pub use layout::{STAGING_AT, STAGING_BYTES};
 pub use memory::{SharedMemory, sealed_file};
 pub use message::{
-    Answer, Call, Device, Greeting, Hello, Kernel, Parameter, Place, Request, VERSION, Work,
+    Answer, Call, Device, Greeting, Hello, Kernel, LegCall, Parameter, Place, Request, VERSION,
+    Work,
 };

@@ -61,6 +61,8 @@ choice! {
         5 => Stamp { stamp: u32 },
         /// Waits until the process releases it, as after running a host function.
         6 => Hold,
+        /// Only for a leg. Copies bytes from the same addresses of a leg that it has imported from.
+        7 => Pull { peer: u32, at: u64, bytes: u64 },
     }
 }
 
@@ -114,6 +116,39 @@ choice! {
         13 => Elapsed { from: u32, to: u32 },
         /// Gives some of the `Text` that its kernels have printed, and none when all is taken.
         14 => TakePrinted,
+        /// Refused unless the channel is a leg's.
+        15 => Leg { call: LegCall<'a> },
+    }
+}
+
+choice! {
+    /// What the hub asks of one GPU's part of a virtual GPU. All legs of a process have the same
+    /// window, and the same blocks in it. Any of these may be answered with `Refused`.
+    LegCall<'a> {
+        /// Opens the window in the reservation that starts at `start`, for a ceiling and a size of
+        /// chunk. It comes first, and gives the `Span` from which allocations come.
+        1 => BindAt { start: u64, ceiling: u64, chunk: u64 },
+        /// As `Allocate`, at an address that is free. The memory holds zeroes, or this process's own
+        /// old bytes. Gives `Done`.
+        2 => AllocateAt { address: u64, bytes: u64 },
+        /// Follows a file of PTX, and loads nothing. Gives the module's `Outline`.
+        3 => Outline,
+        /// As `Load`, with that handle, which is free, and its variables in the free block at
+        /// `globals`, if it has any. They get their initial values. Copies and pulls may reach all
+        /// of that block. Gives `Done`.
+        4 => LoadAt { module: u32, globals: u64 },
+        /// Gives the `Text` that says what a kernel reads and writes.
+        5 => Reach { module: u32, name: &'a str },
+        /// Gives the `Number` 1 if this GPU can pull from that one, and otherwise 0.
+        6 => IsLinked { gpu: [u8; 16] },
+        /// Sends the file of the chunk that starts there over the socket, and gives `Done`.
+        7 => Export { chunk: u64 },
+        /// Follows such a file. `peer` is the hub's number for the leg that gave it. Gives `Done`.
+        8 => Import { peer: u32, chunk: u64 },
+        /// Lets go of a peer's imported chunks in a range. No pull of them may be unfinished.
+        9 => Forget { peer: u32, at: u64, bytes: u64 },
+        /// Gives the `Number` 1 if another sandbox has lately had work for this GPU.
+        10 => IsWanted,
     }
 }
 
@@ -128,6 +163,8 @@ choice! {
         6 => Kernel { kernel: Kernel },
         7 => Number { number: i64 },
         8 => Text { text: Vec<u8> },
+        /// The size and alignment of a module's variables in the window.
+        9 => Outline { bytes: u64, alignment: u64 },
     }
 }
 

@@ -12,10 +12,18 @@ pub struct GpuUuid(pub [u8; 16]);
 #[error("{0:?} is not a GPU's UUID, which looks like GPU-8f6e1c52-0b1d-4c7a-9e35-2d4b6a8c0f17")]
 pub struct UuidError(String);
 
+impl GpuUuid {
+    /// The node's CPUs, as one more device that sandboxes can run on. It is written `cpu`.
+    pub const CPU: Self = Self([0; 16]);
+}
+
 impl FromStr for GpuUuid {
     type Err = UuidError;
 
     fn from_str(text: &str) -> Result<Self, UuidError> {
+        if text == "cpu" {
+            return Ok(Self::CPU);
+        }
         let number = text.strip_prefix("GPU-").map(|hex| hex.replace('-', ""));
         let number = number.and_then(|hex| u128::from_str_radix(&hex, 16).ok());
         let uuid = number.map(|number| Self(number.to_be_bytes()));
@@ -26,6 +34,9 @@ impl FromStr for GpuUuid {
 
 impl fmt::Display for GpuUuid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if *self == Self::CPU {
+            return f.pad("cpu");
+        }
         let hex = format!("{:032x}", u128::from_be_bytes(self.0));
         let groups = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
         f.pad(&format!("GPU-{}", groups.join("-")))

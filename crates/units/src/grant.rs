@@ -10,7 +10,7 @@ pub struct Grant {
     pub compute: Compute,
     #[serde(default, skip_serializing_if = "Bounds::is_none")]
     pub bounds: Bounds,
-    /// A sandbox has one GPU, and bounds.
+    /// A sandbox has bounds. Unless it is a virtual GPU over several, it has one GPU, or the CPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<Sandbox>,
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Bytes;
 use crate::urgency::milliseconds;
+use crate::{Bytes, MultiGpu};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Isolation {
@@ -25,6 +25,8 @@ pub struct Sandbox {
     pub kernel_timeout: KernelTimeout,
     /// The most that its memory can be resized to. Its windows are made for that.
     pub ceiling: Bytes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub multi_gpu: Option<MultiGpu>,
 }
 
 /// How long one kernel may run: whole milliseconds, 100 ms to 60 s.

@@ -7,6 +7,7 @@ mod compute;
 mod gpu_uuid;
 mod grant;
 mod isolation;
+mod multi_gpu;
 mod placement;
 mod urgency;
 
@@ -16,5 +17,6 @@ pub use compute::{Compute, ComputeError, GpuTime, Percent};
 pub use gpu_uuid::{GpuUuid, UuidError};
 pub use grant::Grant;
 pub use isolation::{Isolation, IsolationError, KernelTimeout, Sandbox};
+pub use multi_gpu::{DevicePolicy, DevicePolicyError, MultiGpu};
 pub use placement::{Model, Policy, PolicyError};
 pub use urgency::{MaxWait, Priority, UrgencyError};

@@ -111,7 +111,7 @@ impl Link {
 
     fn attach(&mut self, now: Instant) -> io::Result<()> {
         let channel = Channel::connect(&self.broker.directory())?;
-        let attach = Attach { version: api::VERSION, gpu: self.desk.gpu };
+        let attach = Attach::to(self.desk.gpu, Vec::new());
         unless_ended(api::send(&channel, &attach, None))?;
         let supervisor = channel.peer_pid();
         self.desk.roster().supervisor = supervisor;

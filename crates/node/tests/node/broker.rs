@@ -42,8 +42,8 @@ impl Broker {
 
     pub fn accept(&self) -> Worker {
         let channel = eventually("the daemon attaches", || self.0.accept().ok());
-        let (Attach { version, gpu }, _) = api::receive(&channel, PATIENCE).unwrap();
-        assert_eq!(version, api::VERSION);
+        let (Attach { version, gpu, .. }, _) = api::receive(&channel, PATIENCE).unwrap();
+        assert_eq!(version, 1);
         Worker { gpu, channel, counts: Vec::new() }
     }
 }

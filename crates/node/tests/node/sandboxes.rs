@@ -14,7 +14,8 @@ use crate::broker::{Broker, PATIENCE, Worker, eventually};
 use crate::{grant, start};
 
 fn sandbox(node: &Node, memory: Bytes) -> Grant {
-    let sandbox = Sandbox { kernel_timeout: Default::default(), ceiling: Bytes::gib(80) };
+    let sandbox =
+        Sandbox { kernel_timeout: Default::default(), ceiling: Bytes::gib(80), multi_gpu: None };
     Grant { bounds: Bounds::Check, sandbox: Some(sandbox), ..grant(node, &[0], memory, "0") }
 }
 
