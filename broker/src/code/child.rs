@@ -116,7 +116,7 @@ pub fn serve_fence(mode: Mode) -> anyhow::Result<()> {
 
 fn answer(ptx: &str, mode: Mode) -> serde_json::Result<(Vec<u8>, String)> {
     let refusal = match survey::fence(ptx, mode) {
-        Ok((survey, text)) => match serde_json::to_vec(&Reply::Ok(survey))? {
+        Ok((survey, text)) => match serde_json::to_vec(&Reply::Ok(survey.cut_to_fit()))? {
             line if (line.len() as u64) < limits::SURVEY_BYTES => return Ok((line, text)),
             _ => lines::too_large("the list of its names and formats", limits::SURVEY_BYTES),
         },

@@ -56,6 +56,9 @@ pub struct Kernel {
     /// A line with the cause and the mend. Such a kernel is not in the cubin.
     pub refusal: Option<String>,
     pub parameters: Vec<Parameter>,
+    /// The bytes of a [`gpushare_reach::Reach`], for the hub.
+    #[allow(dead_code)]
+    pub reach: Vec<u8>,
 }
 
 /// Fails once the tenant has gone, or has waited too long.
@@ -106,10 +109,12 @@ impl Compiler {
 impl Compiled {
     fn new(survey: Survey, cubin: Vec<u8>) -> Self {
         let Survey { kernels, globals, constants, formats, declared_bytes, .. } = survey;
-        let kernels = kernels.into_iter().map(|survey::Entry { name, refusal, parameters }| {
-            let parameters = parameters.iter().map(|&(offset, bytes)| Parameter { offset, bytes });
-            Kernel { name, refusal, parameters: parameters.collect() }
-        });
+        let kernels =
+            kernels.into_iter().map(|survey::Entry { name, refusal, parameters, reach }| {
+                let parameters =
+                    parameters.iter().map(|&(offset, bytes)| Parameter { offset, bytes });
+                Kernel { name, refusal, parameters: parameters.collect(), reach }
+            });
         let device_bytes = (cubin.len() as u64 + declared_bytes).next_multiple_of(64 << 10);
         Self { cubin, kernels: kernels.collect(), globals, constants, device_bytes, formats }
     }

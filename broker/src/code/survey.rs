@@ -35,6 +35,8 @@ pub struct Entry {
     pub refusal: Option<String>,
     /// The offset and size of each.
     pub parameters: Vec<(u32, u32)>,
+    /// The bytes of a [`gpushare_reach::Reach`].
+    pub reach: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -61,7 +63,11 @@ pub fn fence(ptx: &str, mode: Mode) -> Result<(Survey, String), Refusal> {
         drop((survey, text));
         (survey, text, excesses) = attempt(&excesses)?;
     }
-    excesses.is_empty().then_some((survey, text)).ok_or_else(|| lines::our_fault("a kernel stayed"))
+    if !excesses.is_empty() {
+        return Err(lines::our_fault("a kernel stayed"));
+    }
+    survey.note_reach(ptx)?;
+    Ok((survey, text))
 }
 
 fn refused(failure: Failure) -> Refusal {
@@ -121,9 +127,28 @@ impl Survey {
                 }
             };
             let refusal = found.as_ref().err().cloned();
-            survey.kernels.push(Entry { name, refusal, parameters: found.unwrap_or_default() });
+            let parameters = found.unwrap_or_default();
+            survey.kernels.push(Entry { name, refusal, parameters, reach: Vec::new() });
         }
         Ok((survey, excesses))
+    }
+
+    /// From the tenant's own text, since the fence's masks hide where a pointer comes from.
+    fn note_reach(&mut self, ptx: &str) -> Result<(), Refusal> {
+        let module = gpushare_ptx::parse(ptx).map_err(lines::our_fault)?;
+        let mut all = HashMap::<_, _>::from_iter(gpushare_reach::analyse(&module));
+        for Entry { name, reach, .. } in &mut self.kernels {
+            *reach = all.remove(name.as_str()).map(|it| it.into_bytes()).unwrap_or_default();
+        }
+        Ok(())
+    }
+
+    /// What kernels reach is only advice, so no module is refused for the room that it takes.
+    pub fn cut_to_fit(mut self) -> Self {
+        if serde_json::to_vec(&self).is_ok_and(|it| it.len() as u64 + 16 >= limits::SURVEY_BYTES) {
+            self.kernels.iter_mut().for_each(|kernel| kernel.reach.clear());
+        }
+        self
     }
 
     fn list(&mut self, variable: &Variable) -> Result<(), Refusal> {
