@@ -1,0 +1,168 @@
+//! Tasks whose turn has come get a GPU, and are looked at again when what they wait for ends.
+
+use gpushare_units::DevicePolicy;
+
+use super::Planner;
+use super::starting::Awaited;
+use crate::gpus::GpuSet;
+use crate::lanes::{Engine, Estimate, lanes_of};
+use crate::{Gpu, Kind, MOST_GPUS, Nanos, Step, Use};
+
+/// For each GPU and engine. Further tasks get theirs later, when more is known.
+const MOST_PLACED: usize = 8;
+/// The longest kernel or pull that a borrowed GPU gets.
+pub const SHORT: Nanos = 25_000_000;
+/// A kernel that has never ended is guessed to take this, and a time for each byte that it reaches.
+const LEAST_GUESS: Nanos = 20_000;
+const GUESSED_BYTES_A_NANO: u64 = 100;
+const FILLED_BYTES_A_NANO: u64 = 500;
+const LEAST_COST: Nanos = 1_000;
+
+pub struct Placed {
+    slot: u32,
+    engine: Engine,
+    /// None for a release.
+    kind: Option<Kind>,
+    gpu: Gpu,
+    cost: Nanos,
+    awaited: Awaited,
+}
+
+impl<T> Planner<T> {
+    /// Says whether there was any.
+    pub(super) fn place_due(&mut self, steps: &mut Vec<Step<T>>) -> bool {
+        let mut has_placed = false;
+        let most = MOST_PLACED * self.gpus.open().len().max(1);
+        for engine in Engine::ALL {
+            while self.promised.iter().map(|it| it[engine as usize].tasks).sum::<usize>() < most
+                && let Some(slot) = self.order.take_due(engine)
+            {
+                let Some(mut placed) = self.choose(slot) else {
+                    self.order.make_due(slot);
+                    break;
+                };
+                has_placed = true;
+                if !self.attempt(&mut placed, steps) {
+                    let promised = &mut self.promised[placed.gpu][engine as usize];
+                    promised.tasks += 1;
+                    promised.cost += placed.cost;
+                    self.placed.push(placed);
+                }
+            }
+        }
+        has_placed
+    }
+
+    fn choose(&mut self, slot: u32) -> Option<Placed> {
+        let task = &self.order.tasks[slot];
+        let (engine, kind, awaited) = (task.engine(), task.kind(), Awaited::default());
+        let Some(kind) = kind else {
+            return Some(Placed { slot, engine, kind, gpu: 0, cost: 0, awaited });
+        };
+        let is_kernel = matches!(kind, Kind::Kernel { .. });
+        let policy = if is_kernel { self.policy } else { DevicePolicy::Balanced };
+        let among = self.gpus.owned | self.lenders(kind, &task.uses);
+        let turn = self.turns[engine as usize];
+        let gpu = self.view().choose(policy, engine, &task.uses, among, turn)?;
+        if is_kernel || engine != Engine::Compute {
+            self.turns[engine as usize] = (gpu + 1) % MOST_GPUS;
+        }
+        let cost = self.estimate(kind, &task.uses, gpu).cost;
+        Some(Placed { slot, engine, kind: Some(kind), gpu, cost, awaited })
+    }
+
+    /// The borrowed GPUs that may take it.
+    fn lenders(&self, kind: Kind, uses: &[Use]) -> GpuSet {
+        let mut lenders = self.gpus.borrowed - self.gpus.wanted;
+        let is_short = |identity| self.costs.of(identity).is_some_and(|cost| cost.alone <= SHORT);
+        if lenders.is_empty() || !matches!(kind, Kind::Kernel { identity } if is_short(identity)) {
+            return GpuSet::default();
+        }
+        let view = self.view();
+        for gpu in lenders.iter() {
+            let mut lacking =
+                uses.iter().filter(|it| self.resources[it.0].lack(gpu, it.1).is_some());
+            lenders.set(
+                gpu,
+                lacking.all(|it| view.source(it.0, gpu).is_some_and(|it| it.takes <= SHORT)),
+            );
+        }
+        lenders
+    }
+
+    pub(super) fn estimate(&self, kind: Kind, uses: &[Use], gpu: Gpu) -> Estimate {
+        let cost = match kind {
+            Kind::Kernel { identity } => {
+                if let Some(known) = self.costs.of(identity) {
+                    return Estimate { cost: known.share.max(LEAST_COST), bound: known.alone };
+                }
+                let sizes = uses.iter().filter_map(|it| self.resources[it.0].bytes());
+                LEAST_GUESS + sizes.map(|bytes| bytes.0 / GUESSED_BYTES_A_NANO).sum::<u64>()
+            }
+            Kind::OnDevice(bytes) => LEAST_COST + bytes.0 / FILLED_BYTES_A_NANO,
+            Kind::FromHost(bytes) | Kind::ToHost(bytes) => self.links.with_host(gpu, bytes),
+        };
+        Estimate { cost, bound: cost }
+    }
+
+    /// Says whether the task has ceased to be placed.
+    fn attempt(&mut self, placed: &mut Placed, steps: &mut Vec<Step<T>>) -> bool {
+        placed.awaited.clear();
+        match placed.kind {
+            Some(kind) => {
+                self.start_task(placed.slot, kind, placed.gpu, &mut placed.awaited, steps)
+            }
+            None => self.start_release(placed.slot, &mut placed.awaited, steps),
+        }
+    }
+
+    pub(super) fn retry_placed(&mut self, steps: &mut Vec<Step<T>>) {
+        let advanced = std::mem::take(&mut self.advanced);
+        if advanced == 0 {
+            return;
+        }
+        // Once one task has found no room on an engine, the rest need not look.
+        let mut full = [GpuSet::default(); Engine::ALL.len()];
+        let mut all = std::mem::take(&mut self.placed);
+        all.retain_mut(|placed| {
+            let has_room = |engine| {
+                advanced & lanes_of(placed.gpu) != 0 && !full[engine as usize].has(placed.gpu)
+            };
+            if !(placed.awaited.room.is_some_and(has_room)
+                || placed.awaited.has_news(advanced, &self.lanes))
+            {
+                return true;
+            }
+            // What it waited for may have shown that it is not short after all.
+            if let Some(kind) = placed.kind.filter(|_| self.gpus.borrowed.has(placed.gpu))
+                && !self.lenders(kind, &self.order.tasks[placed.slot].uses).has(placed.gpu)
+            {
+                self.order.make_due(placed.slot);
+            } else if !self.attempt(placed, steps) {
+                if let Some(engine) = placed.awaited.room {
+                    full[engine as usize].set(placed.gpu, true);
+                }
+                return true;
+            }
+            self.withdraw(placed);
+            false
+        });
+        self.placed = all;
+    }
+
+    /// Takes back the GPUs of the tasks that have not started.
+    pub(super) fn choose_again(&mut self, is_affected: impl Fn(Kind) -> bool) {
+        let mut all = std::mem::take(&mut self.placed);
+        for placed in all.extract_if(.., |placed| placed.kind.is_some_and(&is_affected)) {
+            self.withdraw(&placed);
+            self.order.make_due(placed.slot);
+        }
+        self.placed = all;
+    }
+
+    fn withdraw(&mut self, placed: &Placed) {
+        let promised = &mut self.promised[placed.gpu][placed.engine as usize];
+        promised.tasks -= 1;
+        promised.cost -= placed.cost;
+    }
+}

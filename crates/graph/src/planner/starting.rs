@@ -1,0 +1,162 @@
+//! Steps go into lanes, when no hazard forbids it.
+
+use super::Planner;
+use super::placing::SHORT;
+use crate::lanes::{Doing, Engine, Estimate, LaneSet, Lanes, Mark};
+use crate::order::Job;
+use crate::{Access, Gpu, Kind, Lane, Nanos, Resource, Step};
+
+/// On a borrowed GPU. The rest of the 100 ms in which it is given back is for hearing that it is
+/// wanted, and for estimates that are low.
+const MOST_LENT: Nanos = 2 * SHORT;
+
+/// Why something could not start. It is tried again when any part of that changes.
+#[derive(Default)]
+pub struct Awaited {
+    marks: Vec<Mark>,
+    /// Those of the marks.
+    lanes: LaneSet,
+    pub room: Option<Engine>,
+}
+
+impl Awaited {
+    pub fn clear(&mut self) {
+        self.marks.clear();
+        (self.lanes, self.room) = (0, None);
+    }
+
+    /// Says whether there was any.
+    fn add(&mut self, marks: impl IntoIterator<Item = Mark>) -> bool {
+        let before = self.marks.len();
+        self.marks.extend(marks.into_iter().inspect(|mark| self.lanes |= mark.lane.bit()));
+        self.marks.len() > before
+    }
+
+    pub fn has_news(&self, advanced: LaneSet, lanes: &Lanes) -> bool {
+        self.lanes & advanced != 0 && self.marks.iter().any(|&mark| lanes.has_ended(mark))
+    }
+}
+
+/// Each of these says whether it has started.
+impl<T> Planner<T> {
+    pub(super) fn start_task(
+        &mut self,
+        slot: u32,
+        kind: Kind,
+        gpu: Gpu,
+        awaited: &mut Awaited,
+        steps: &mut Vec<Step<T>>,
+    ) -> bool {
+        let mut has_inputs = true;
+        for index in 0..self.order.tasks[slot].uses.len() {
+            let (resource, access) = self.order.tasks[slot].uses[index];
+            if self.resources[resource].lack(gpu, access).is_some() {
+                has_inputs &= self.pull(resource, gpu, awaited, steps);
+            }
+        }
+        if !has_inputs {
+            return false;
+        }
+        let (uses, engine) = (&self.order.tasks[slot].uses, Engine::of(kind));
+        let hazards = || {
+            let on_copies = uses.iter().flat_map(|it| self.resources[it.0].hazards(gpu, it.1));
+            on_copies.chain(self.barrier)
+        };
+        let (lanes, is_last) = hazards().fold((0, false), |(lanes, is_last), mark| {
+            (lanes | mark.lane.bit(), is_last || mark == self.lanes.last(mark.lane))
+        });
+        // It goes straight behind what it follows, unless other work has got there first.
+        let chain = engine.lanes(gpu).find(|lane| lane.bit() == lanes && is_last);
+        let lane = match chain {
+            Some(lane) if self.lanes.has_room(lane) => Some(lane),
+            Some(lane) => return !awaited.add([self.lanes.first(lane)]),
+            None if lanes != 0 => return !awaited.add(hazards()),
+            None => self.lanes.vacant(gpu, engine),
+        };
+        let estimate = self.estimate(kind, uses, gpu);
+        let Some(lane) = lane.filter(|_| self.may_add(gpu, estimate)) else {
+            awaited.room = Some(engine);
+            return false;
+        };
+        self.run(slot, lane, estimate, steps);
+        true
+    }
+
+    pub(super) fn pull(
+        &mut self,
+        resource: Resource,
+        to: Gpu,
+        awaited: &mut Awaited,
+        steps: &mut Vec<Step<T>>,
+    ) -> bool {
+        let source = self.view().source(resource, to).expect("memory is current somewhere");
+        let (copies, from) = (&self.resources[resource], source.gpu);
+        let hazards = copies.hazards(from, Access::Read).chain(copies.hazards(to, Access::Write));
+        if awaited.add(hazards.chain(self.barrier)) {
+            return false;
+        }
+        let estimate = Estimate { cost: source.takes, bound: source.takes };
+        let lane = self.lanes.vacant(to, Engine::Pull);
+        let Some(lane) = lane.filter(|_| self.may_add(to, estimate)) else {
+            awaited.room = Some(Engine::Pull);
+            return false;
+        };
+        self.resources.start_pull(resource, from, self.lanes.next(lane));
+        self.lanes.start(lane, Doing::Pull { resource, from }, estimate, self.now);
+        steps.push(Step::Pull { lane, resource, from });
+        true
+    }
+
+    pub(super) fn start_release(
+        &mut self,
+        slot: u32,
+        awaited: &mut Awaited,
+        steps: &mut Vec<Step<T>>,
+    ) -> bool {
+        let (resource, _) = self.order.tasks[slot].uses[0];
+        // A step that others stand for has ended by the time that they have.
+        if awaited.add(self.resources[resource].users().chain(self.barrier)) {
+            return false;
+        }
+        self.order.start(slot);
+        self.resources.remove(resource);
+        steps.push(Step::Released(resource));
+        true
+    }
+
+    /// Barriers keep to one GPU, so that only the first has to fetch everything.
+    pub(super) fn start_barrier(&mut self, steps: &mut Vec<Step<T>>) -> bool {
+        let Some(slot) = self.order.due_barrier() else { return false };
+        let Some(home) = self.resources.settle(self.gpus.owned) else { return false };
+        while let Some(resource) = self.resources.last_scattered() {
+            if !self.resources[resource].current().has(home)
+                && !self.pull(resource, home, &mut Awaited::default(), steps)
+            {
+                return false;
+            }
+            self.resources.gather(resource, home);
+        }
+        let is_alone = |lane: &Lane| self.lanes.busy() & !lane.bit() == 0;
+        let lane = Engine::Compute.lanes(home).find(is_alone);
+        let Some(lane) = lane.filter(|&lane| self.lanes.has_room(lane)) else { return false };
+        let kind = self.order.tasks[slot].kind().expect("a release is no barrier");
+        self.barrier = Some(self.lanes.next(lane));
+        self.run(slot, lane, self.estimate(kind, &[], home), steps);
+        true
+    }
+
+    fn may_add(&self, gpu: Gpu, estimate: Estimate) -> bool {
+        let lent = self.lanes.bound(gpu);
+        !self.gpus.borrowed.has(gpu) || lent == 0 || lent + estimate.bound <= MOST_LENT
+    }
+
+    fn run(&mut self, slot: u32, lane: Lane, estimate: Estimate, steps: &mut Vec<Step<T>>) {
+        let started = self.order.start(slot);
+        let Job::Run(kind, task) = started.job else { unreachable!("a release has no lane") };
+        for &(resource, access) in &started.uses {
+            self.resources.start_use(resource, access, self.lanes.next(lane));
+        }
+        self.lanes.start(lane, Doing::Task { kind, uses: started.uses }, estimate, self.now);
+        steps.push(Step::Run { lane, task });
+    }
+}
