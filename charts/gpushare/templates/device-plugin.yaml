@@ -11,7 +11,7 @@
     {{- fail (printf "devicePlugin.%s is %q; write an absolute path, starting with /" $field $path) }}
   {{- end }}
 {{- end }}
-{{- if and .Values.simulate (not (regexMatch "^(?i)h100(:([1-9]|1[0-6]))?$" (toString .Values.simulate))) }}
+{{- if and .Values.simulate (not (regexMatch "^(?i)h100(:([1-9]|1[0-6])(:(switch|pcie|pairs))?|:[1-8]:mesh)?$" (toString .Values.simulate))) }}
   {{- fail (printf "simulate is %v; write h100, or h100:COUNT with a count from 1 to 16" .Values.simulate) }}
 {{- end }}
 apiVersion: apps/v1

@@ -34,6 +34,7 @@ fn main() -> ExitCode {
         ["--list"] => print(&Vec::from_iter(CHECKS.iter().map(|(name, _)| *name)).join("\n")),
         ["--help" | "-h"] => print(USAGE),
         [name @ checks::NEIGHBOUR] => report(name, checks::neighbour()),
+        [name @ checks::IMPORTER] => report(name, checks::importer()),
         [name] => match CHECKS.iter().find(|(known, _)| *known == name) {
             Some(&(name, check)) => run(name, check),
             None => return refuse(&format!("there is no check named {name:?}; --list shows them")),

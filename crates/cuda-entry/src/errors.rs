@@ -79,6 +79,8 @@ descriptions! {
     CUDA_ERROR_ILLEGAL_ADDRESS "a kernel made an illegal memory access"
     CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES "the launch needs more than a multiprocessor has"
     CUDA_ERROR_LAUNCH_TIMEOUT "a kernel ran for too long"
+    CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED "access to that peer is already enabled"
+    CUDA_ERROR_PEER_ACCESS_NOT_ENABLED "access to that peer is not enabled"
     CUDA_ERROR_CONTEXT_IS_DESTROYED "the current context has been destroyed"
     CUDA_ERROR_ASSERT "a kernel's assertion failed"
     CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED "the host memory is already registered"

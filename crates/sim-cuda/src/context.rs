@@ -1,6 +1,6 @@
 //! Contexts: what they cost, and what ends with them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpushare_cuda_abi::driver::*;
 use gpushare_cuda_entry::{ThreadId, new_handle};
@@ -26,6 +26,8 @@ pub struct Context {
     pub legacy_stream: CUstream,
     pub thread_streams: BTreeMap<ThreadId, CUstream>,
     pub heap: Heap,
+    /// The other devices that can reach what `cuMemAlloc` gives it.
+    pub peers: BTreeSet<CUdevice>,
     pub stack: usize,
     pub printed: Printed,
     /// All but the stack's.
@@ -67,6 +69,7 @@ impl Driver {
             legacy_stream,
             thread_streams: BTreeMap::new(),
             heap: Heap::default(),
+            peers: BTreeSet::new(),
             stack: DEFAULT_STACK,
             printed: Printed::new(),
             limits: BTreeMap::from([
@@ -137,6 +140,14 @@ impl Call {
         self.modules.retain(|_, module| module.context != handle);
         self.forget_unloaded_functions();
         self.allocations.retain(|_, allocation| allocation.context != handle);
-        self.contexts.remove(&handle);
+        let Some(Context { device, .. }) = self.contexts.remove(&handle) else { return };
+        // Access to peers ends with the device's last context.
+        if self.contexts.values().all(|context| context.device != device) {
+            let contexts = self.contexts.iter_mut();
+            let lenders = contexts.filter_map(|(at, it)| it.peers.remove(&device).then_some(*at));
+            for lender in Vec::from_iter(lenders) {
+                let _ = self.grant_peer(lender, device, CU_MEM_ACCESS_FLAGS_PROT_NONE);
+            }
+        }
     }
 }

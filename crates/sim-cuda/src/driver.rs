@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use gpushare_cuda_abi::driver::*;
 use gpushare_cuda_entry::capture::Captures;
 use gpushare_cuda_entry::{ThreadId, new_handle, visible};
-use gpushare_sim::{Device, Seat};
+use gpushare_sim::{Device, Seat, Topology};
 
 use crate::context::{Context, Primary};
 use crate::engine::Engine;
 use crate::errors::{Result, ensure, explained};
 use crate::graph::{Executable, Graph, GraphMemory, Step};
-use crate::memory::{Allocation, Array, Charge, PhysicalHandle, Pool, Reservation};
+use crate::memory::{Allocation, Array, Charge, PhysicalHandle, Pool, Reservation, sweep};
 use crate::module::{Function, Library, Link, Module};
 use crate::stream::{Event, Stream};
 
@@ -45,6 +45,7 @@ pub struct Driver {
 
 pub struct Gpu {
     pub device: Device,
+    pub topology: Topology,
     seat: Option<&'static Seat>,
     pub primary: Primary,
     pub default_pool: CUmemoryPool,
@@ -80,6 +81,7 @@ impl Driver {
 
     /// Takes `bytes` of a device's memory.
     pub fn charge(&mut self, device: CUdevice, bytes: u64) -> Result<Charge> {
+        sweep();
         Charge::new(self.gpu(device)?.seat()?, bytes)
     }
 }
@@ -89,6 +91,7 @@ impl Gpu {
         let pool = CUmemoryPool(new_handle());
         Self {
             device,
+            topology: device.topology(),
             seat: None,
             primary: Primary { handle: CUcontext(new_handle()), retained: 0, flags: 0 },
             default_pool: pool,

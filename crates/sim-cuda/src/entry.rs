@@ -40,8 +40,15 @@ fn started() -> Result {
     }
 }
 
-pub fn enter(default_stream: CUstream, body: impl FnOnce(&mut Call) -> Result) -> CUresult {
-    guarded(|| body(&mut Call::admit(default_stream)?))
+pub fn enter(
+    name: &str,
+    default_stream: CUstream,
+    body: impl FnOnce(&mut Call) -> Result,
+) -> CUresult {
+    guarded(|| {
+        let mut call = Call::admit(default_stream)?;
+        call.meet_failure(name).and_then(|()| body(&mut call))
+    })
 }
 
 impl Call {

@@ -64,10 +64,12 @@ nvml_calls!(
         })
     }
 
-    /// Peer access is not simulated, so only NVLink is ever found.
+    /// Only NVLink is ever found.
     fn nvmlDeviceGetP2PStatus(from: nvmlDevice_t, to: nvmlDevice_t, index: u32, status: Out<u32>) {
         let reaches = |from, to| Result::Ok(incidents(from)?.is_linked_to(device(to)?.minor()));
-        let linked = reaches(from, to)? & reaches(to, from)? && index == NVML_P2P_CAPS_INDEX_NVLINK;
+        let wired = device(from)?.topology().links(device(from)?.minor(), device(to)?.minor());
+        let linked =
+            reaches(from, to)? & reaches(to, from)? && wired && index == NVML_P2P_CAPS_INDEX_NVLINK;
         status.set(if linked { NVML_P2P_STATUS_OK } else { NVML_P2P_STATUS_NOT_SUPPORTED })
     }
 );

@@ -8,7 +8,7 @@ use crate::file::DeviceFile;
 use crate::h100::SAMPLE_PERIOD;
 use crate::holdings::Holdings;
 use crate::timeline::Timeline;
-use crate::{Nanos, Seat, now};
+use crate::{Nanos, Seat, Topology, now};
 
 /// One simulated GPU, as anyone may observe it.
 #[derive(Clone, Copy)]
@@ -45,6 +45,11 @@ impl Device {
 
     pub fn minor(&self) -> u32 {
         self.minor
+    }
+
+    /// That of its machine.
+    pub fn topology(&self) -> Topology {
+        self.file.topology()
     }
 
     pub fn pci_bus(&self) -> u32 {

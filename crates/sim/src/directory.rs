@@ -19,7 +19,8 @@ pub fn create(dir: &Path, spec: &Spec) -> io::Result<Vec<PathBuf>> {
     }
     let paths: Vec<PathBuf> = (0..spec.count()).map(|minor| device_path(dir, minor)).collect();
     for path in &paths {
-        DeviceFile::create(path).and_then(|()| DeviceFile::open(path)).map_err(naming(path))?;
+        let opened = DeviceFile::create(path).and_then(|()| DeviceFile::open(path));
+        opened.and_then(|file| file.set_topology(spec.topology())).map_err(naming(path))?;
     }
     for (_, path) in present(dir).filter(|(minor, _)| *minor >= spec.count()) {
         std::fs::remove_file(&path).map_err(naming(&path))?;
@@ -81,6 +82,16 @@ mod tests {
         assert_eq!(std::fs::read_dir(dir.path()).unwrap().count(), 2);
         let mode = dir.path().join("simgpu1").metadata().unwrap().permissions().mode();
         assert_eq!(mode & 0o777, 0o666);
+    }
+
+    #[test]
+    fn a_gpu_follows_the_latest_topology() {
+        let dir = tempfile::tempdir().unwrap();
+        let uuid = make(dir.path(), "h100:2").unwrap()[1].uuid();
+        for topology in crate::Topology::ALL.into_iter().rev() {
+            let gpu = make(dir.path(), &format!("h100:2:{}", topology.name())).unwrap()[1];
+            assert_eq!((gpu.uuid(), gpu.topology()), (uuid, topology));
+        }
     }
 
     #[test]

@@ -2,18 +2,21 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use gpushare_units::GpuUuid;
 
+use crate::Topology;
 use crate::cell::Cell;
 
 /// Ends in the layout's version.
 const MAGIC: [u8; 16] = *b"gpushare-simgpu1";
+const LAYOUT_BYTES: u64 = size_of::<Layout>() as u64;
 
+/// One more byte follows it in a file whose topology is not the default.
 #[repr(C)]
 pub struct Layout {
     magic: [AtomicU8; 16],
@@ -26,7 +29,7 @@ pub struct Layout {
 /// process's record locks on it, those of the other simulated library too.
 #[derive(Clone, Copy)]
 pub struct DeviceFile {
-    descriptor: RawFd,
+    file: &'static File,
     pub layout: &'static Layout,
 }
 
@@ -41,7 +44,7 @@ impl DeviceFile {
         let draft = path.with_file_name(format!(".{}", GpuUuid(uuid)));
         let made = File::create_new(&draft).and_then(|mut file| {
             file.write_all(&[MAGIC, uuid].concat())?;
-            file.set_len(size_of::<Layout>() as u64)?;
+            file.set_len(LAYOUT_BYTES)?;
             file.set_permissions(Permissions::from_mode(0o666))?;
             drop(file);
             std::fs::hard_link(&draft, path)
@@ -56,7 +59,7 @@ impl DeviceFile {
     pub fn open(path: &Path) -> io::Result<Self> {
         let mut file = File::options().read(true).write(true).open(path)?;
         let mut magic = [0; 16];
-        let whole = file.metadata()?.len() == size_of::<Layout>() as u64;
+        let whole = (LAYOUT_BYTES..=LAYOUT_BYTES + 1).contains(&file.metadata()?.len());
         if !whole || file.read_exact(&mut magic).is_err() || magic != MAGIC {
             let why = "not a simulated GPU of this version; delete it to have a new one made";
             return Err(io::Error::new(io::ErrorKind::InvalidData, why));
@@ -72,11 +75,25 @@ impl DeviceFile {
         // SAFETY: the mapping is aligned, large enough and never unmapped, and a `Layout` is all
         // atomic integers, so other processes may write anything to it.
         let layout = unsafe { &*address.cast::<Layout>() };
-        Ok(Self { descriptor: file.into_raw_fd(), layout })
+        Ok(Self { file: Box::leak(Box::new(file)), layout })
     }
 
     pub fn uuid(&self) -> GpuUuid {
         GpuUuid(self.layout.uuid.each_ref().map(|byte| byte.load(Ordering::Relaxed)))
+    }
+
+    pub fn topology(&self) -> Topology {
+        let mut place = [0];
+        let read = self.file.read_exact_at(&mut place, LAYOUT_BYTES).ok();
+        read.and_then(|()| Topology::ALL.get(usize::from(place[0])).copied()).unwrap_or_default()
+    }
+
+    pub fn set_topology(&self, topology: Topology) -> io::Result<()> {
+        match topology {
+            _ if topology == self.topology() => Ok(()),
+            Topology::Switch => self.file.set_len(LAYOUT_BYTES),
+            _ => self.file.write_all_at(&[topology as u8], LAYOUT_BYTES),
+        }
     }
 
     /// Takes `seat` until the process ends, however it ends. A forked child does not inherit it.
@@ -101,6 +118,6 @@ impl DeviceFile {
             l_pid: 0,
         };
         // SAFETY: both commands take a pointer to a `flock`, which outlives the call.
-        (unsafe { libc::fcntl(self.descriptor, command, &mut lock) } == 0).then_some(lock)
+        (unsafe { libc::fcntl(self.file.as_raw_fd(), command, &mut lock) } == 0).then_some(lock)
     }
 }

@@ -10,7 +10,7 @@ pub struct Incidents {
     pub lost: bool,
     pub hung: bool,
     pub mig: bool,
-    /// By minor number. Unless it is told otherwise, a GPU reaches all others through a switch.
+    /// By minor number. Unless it is told otherwise, a GPU has all the links of its topology.
     links: Option<Vec<u32>>,
 }
 

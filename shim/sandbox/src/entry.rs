@@ -72,7 +72,11 @@ pub fn started() -> Result<&'static Mutex<Driver>> {
 }
 
 #[inline]
-pub fn enter(default_stream: CUstream, body: impl FnOnce(&mut Call) -> Result) -> CUresult {
+pub fn enter(
+    _name: &str,
+    default_stream: CUstream,
+    body: impl FnOnce(&mut Call) -> Result,
+) -> CUresult {
     guarded(|| {
         let mutex = started()?;
         body(&mut Call { mutex, driver: Some(lock(mutex)), default_stream })

@@ -9,6 +9,7 @@ use crate::Finding;
 use crate::gpu::{Gpu, MIB, judge};
 
 pub const CHUNK: u64 = 32 * MIB;
+pub const ONE_GPU: &str = "not tried, since it takes two GPUs";
 
 pub fn on(device: CUdevice) -> CUmemLocation {
     CUmemLocation { kind: CU_MEM_LOCATION_TYPE_DEVICE, id: device }
@@ -21,7 +22,7 @@ pub fn allow(device: CUdevice, address: u64, size: u64) -> Finding<()> {
 }
 
 /// A chunk whose first word is zero, with as many addresses again after it. Gives its address and handle.
-fn mapped_chunk(device: CUdevice) -> Finding<(u64, u64)> {
+pub fn mapped_chunk(device: CUdevice) -> Finding<(u64, u64)> {
     let handle = create_physical_on(on(device), CHUNK)?;
     let address = get!(cuMemAddressReserve(2 * CHUNK, 0, 0, 0));
     call!(cuMemMap(address, CHUNK, 0, handle, 0));
@@ -31,7 +32,7 @@ fn mapped_chunk(device: CUdevice) -> Finding<(u64, u64)> {
     Ok((address, handle))
 }
 
-fn word_at(address: u64) -> Finding<u64> {
+pub fn word_at(address: u64) -> Finding<u64> {
     call!(cuCtxSynchronize());
     Ok(get!(cuMemcpyDtoH_v2(address, 4)))
 }
@@ -107,7 +108,7 @@ pub fn outlive_contexts() -> Finding {
 pub fn need_peer_copies() -> Finding {
     let (first, (from, _)) = (Gpu::open()?, mapped_chunk(0)?);
     if get!(cuDeviceGetCount()) < 2 {
-        return Ok("not tried, since it takes two GPUs".into());
+        return Ok(ONE_GPU.into());
     }
     first.count_at(first.stream, from)?;
     call!(cuCtxSynchronize());

@@ -6,10 +6,12 @@ mod health;
 mod mappings;
 mod memory;
 mod neighbours;
+mod peers;
 mod processes;
 mod streams;
 mod time;
 
+pub use peers::{IMPORTER, importer};
 pub use processes::{NEIGHBOUR, neighbour};
 
 /// Each needs a process of its own, and leaves its clearing up to that process's end.
@@ -35,6 +37,13 @@ pub const CHECKS: &[(&str, Check)] = &[
     ("mappings-need-peer-copies", mappings::need_peer_copies),
     ("mappings-refuse-sync-memops", mappings::refuse_sync_memops),
     ("registration-ends-with-context", mappings::registration_ends_with_context),
+    ("exports-are-asked-for", peers::exports_are_asked_for),
+    ("exports-cross-processes", peers::exports_cross_processes),
+    ("imports-keep-memory", peers::imports_keep_memory),
+    ("imports-need-a-visible-gpu", peers::imports_need_a_visible_gpu),
+    ("imports-cross-links", peers::imports_cross_links),
+    ("peer-access-follows-links", peers::access_follows_links),
+    ("links-are-faster", peers::links_are_faster),
     ("pool-reserve", memory::pool_reserve),
     ("graph-memory", memory::graph_memory),
     ("nvml-follows-memory", memory::nvml_follows_memory),

@@ -30,7 +30,7 @@ macro_rules! calls {
     ) => {
         #[unsafe(no_mangle)]
         extern "C" fn $name($($parameter: $type),*) -> CUresult {
-            crate::entry::enter($default_stream, |call| {
+            crate::entry::enter(stringify!($name), $default_stream, |call| {
                 $($crate::errors::valid(!$crate::arguments::Argument::is_missing(&$parameter))?;)*
                 $body(call, $($parameter),*)
             })

@@ -142,11 +142,6 @@ calls!(
         call.current()?;
         preference.set(CU_FUNC_CACHE_PREFER_NONE)
     }
-
-    fn cuCtxEnablePeerAccess(call: &mut Call, peer: CUcontext, _flags: u32) {
-        inspect(call, peer)?;
-        Err(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)
-    }
 );
 
 fn create(call: &mut Call, flags: u32, device: CUdevice) -> Result<CUcontext> {

@@ -33,7 +33,11 @@ pub fn prepare(call: &Call, asked: Transfer) -> Result<Copy> {
     let Transfer { to, from, size: size @ [width, height, depth], .. } = asked;
     valid(!asked.is_empty() && (height == 1 || to.pitch.max(from.pitch) <= MOST_PITCH as u64))?;
     let (to, from) = (rows(call, to, size, true)?, rows(call, from, size, false)?);
-    Ok(Copy { to, from, width, height, depth })
+    let device = |end: Rows| {
+        call.allocation_at(end.address).filter(|_| end.is_on_device()).map(|(_, it)| it.device)
+    };
+    let bandwidth = call.bandwidth([to, from].map(device))?;
+    Ok(Copy { to, from, width, height, depth, bandwidth })
 }
 
 fn one_device_reaches_both(call: &Call, to: u64, from: u64) -> bool {

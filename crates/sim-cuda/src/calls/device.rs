@@ -54,12 +54,6 @@ calls!(
         device.set(found.ok_or(CUDA_ERROR_INVALID_DEVICE)? as CUdevice)
     }
 
-    fn cuDeviceCanAccessPeer(call: &mut Call, can: Out<i32>, device: CUdevice, peer: CUdevice) {
-        call.gpu(device)?;
-        call.gpu(peer)?;
-        can.set(0)
-    }
-
     fn cuDevicePrimaryCtxRetain(call: &mut Call, context: Out<CUcontext>, device: CUdevice) {
         let primary = &call.gpu(device)?.primary;
         let (handle, flags) = (primary.handle, primary.flags);

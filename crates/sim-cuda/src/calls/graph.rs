@@ -26,7 +26,9 @@ calls!(
             Step::Run(Command::Copy(_)) => CU_GRAPH_NODE_TYPE_MEMCPY,
             Step::Run(Command::Fill(_)) => CU_GRAPH_NODE_TYPE_MEMSET,
             Step::Run(Command::Host(_)) => CU_GRAPH_NODE_TYPE_HOST,
-            Step::Run(Command::Nothing | Command::Fail(_)) => CU_GRAPH_NODE_TYPE_EMPTY,
+            Step::Run(Command::Nothing | Command::Fail(_) | Command::Transferring) => {
+                CU_GRAPH_NODE_TYPE_EMPTY
+            }
             Step::Child(_) => CU_GRAPH_NODE_TYPE_GRAPH,
             Step::Allocate(_) => CU_GRAPH_NODE_TYPE_MEM_ALLOC,
             Step::Free(_) => CU_GRAPH_NODE_TYPE_MEM_FREE,

@@ -14,6 +14,7 @@ mod launch;
 mod link;
 mod memory;
 mod module;
+mod peer;
 mod pointer;
 mod pool;
 mod start;

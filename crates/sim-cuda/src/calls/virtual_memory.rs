@@ -1,5 +1,6 @@
 //! Addresses and physical memory, managed apart.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::prelude::*;
@@ -53,9 +54,11 @@ calls!(
             properties.get()?;
         valid(is_whole_pages(size) && flags == 0)?;
         let device = owning_device(call, kind, location)?;
-        let _charge = device.map(|device| call.charge(device, size)).transpose()?;
-        let (handle, pages) = (new_handle() as u64, Pages::soiled(size)?);
-        let memory = Arc::new(Physical { handle, size, location, handle_types, pages, _charge });
+        let charge = device.map(|device| call.charge(device, size)).transpose()?;
+        let exportable =
+            device.is_some() && handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR != 0;
+        let (handle, pages) = (new_handle() as u64, Pages::soiled(size, exportable)?);
+        let memory = Arc::new(Physical { handle, size, location, handle_types, pages, charge });
         call.physical.insert(handle, PhysicalHandle { memory, references: 1 });
         out.set(handle)
     }
@@ -128,7 +131,8 @@ calls!(
 
     /// It does not wait for work that uses the range.
     fn cuMemUnmap(call: &mut Call, address: CUdeviceptr, size: u64) {
-        let starts = Vec::from_iter(views(call, address, size)?.iter().map(|view| view.address));
+        let starts =
+            Vec::from_iter(views(call, address, size)?.iter().map(|(view, _)| view.address));
         starts.iter().for_each(|start| _ = call.allocations.remove(start));
         Ok(())
     }
@@ -141,7 +145,14 @@ calls!(
         count: usize,
     ) {
         let change = granted(call, &grants, count)?;
-        views(call, address, size)?.iter().for_each(|view| view.change_access(&change));
+        let (views, asked) = (views(call, address, size)?, change(Access::default()));
+        let owners = BTreeSet::from_iter(views.iter().filter_map(|(_, memory)| memory.device()));
+        for device in (0..call.gpus.len() as CUdevice).filter(|&it| asked.allows(it, false)) {
+            for &owner in owners.iter().filter(|&&owner| owner != device) {
+                ensure(call.are_linked(device, owner)?, CUDA_ERROR_INVALID_DEVICE)?;
+            }
+        }
+        views.iter().for_each(|(view, _)| view.change_access(&change));
         Ok(())
     }
 
@@ -202,15 +213,15 @@ fn is_whole_pages(size: u64) -> bool {
 }
 
 /// The mappings that make up a range exactly.
-fn views(call: &Call, address: CUdeviceptr, size: u64) -> Result<Vec<&View>> {
+fn views(call: &Call, address: CUdeviceptr, size: u64) -> Result<Vec<(&View, &Physical)>> {
     let (mut views, mut covered) = (Vec::new(), 0);
     while covered < size {
-        let Some(Allocation { kind: Kind::Mapped(view, _), size, .. }) =
+        let Some(Allocation { kind: Kind::Mapped(view, memory), size, .. }) =
             call.allocations.get(&(address + covered))
         else {
             return Err(CUDA_ERROR_INVALID_VALUE);
         };
-        views.push(view);
+        views.push((view, &**memory));
         covered += size;
     }
     valid(covered == size && size > 0).map(|()| views)

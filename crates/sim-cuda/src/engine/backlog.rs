@@ -13,12 +13,20 @@ pub struct Backlog {
     pub progress: Progress,
     /// By ticket, each with the earliest time at which it may be said to end.
     marks: VecDeque<(Nanos, Nanos, Mark)>,
+    /// When its one copy engine is next free.
+    copied_at: Nanos,
 }
 
 impl Backlog {
     pub fn open(seat: &'static Seat) -> Result<Self> {
         let queue = seat.open_queue().map_err(|_| CUDA_ERROR_OUT_OF_MEMORY)?;
-        Ok(Self { seat, queue, progress: Progress::default(), marks: VecDeque::new() })
+        Ok(Self {
+            seat,
+            queue,
+            progress: Progress::default(),
+            marks: VecDeque::new(),
+            copied_at: 0,
+        })
     }
 
     /// Books `cost`, which could have started at `ready`, and returns the ticket of its end.
@@ -27,6 +35,12 @@ impl Backlog {
         self.settle();
         self.absorb(self.seat.submit(self.queue, cost, ready));
         self.progress.submitted
+    }
+
+    /// Books `span` on the copy engine, from `ready` at the earliest, and returns when it ends.
+    pub fn transfer(&mut self, span: Nanos, ready: Nanos) -> Nanos {
+        self.copied_at = self.copied_at.max(ready) + span;
+        self.copied_at
     }
 
     pub fn end_at(&mut self, ticket: Nanos, not_before: Nanos, mark: Mark) {

@@ -2,14 +2,13 @@
 
 use gpushare_cuda_abi::driver::*;
 use gpushare_ptx_exec::Machine;
-use gpushare_sim::Nanos;
+use gpushare_sim::{Nanos, Topology};
 
 use super::kernel::Running;
 use super::{Copy, Fill, KernelLaunch};
 
 /// The least time that anything holds the device for.
 pub const LAUNCH_COST: Nanos = 2_000;
-const BUS_BYTES_PER_NANOSECOND: u64 = 50;
 
 #[derive(Clone)]
 pub enum Command {
@@ -21,6 +20,8 @@ pub enum Command {
     Host(HostFunction),
     /// What a task becomes when it faults, until the device has got that far.
     Fail(CUresult),
+    /// What a copy becomes once its bytes have moved, until its time is up.
+    Transferring,
 }
 
 #[derive(Clone, Copy)]
@@ -43,9 +44,9 @@ impl Command {
     pub(super) fn takes_device_time(&self) -> bool {
         match self {
             Self::Kernel(_) => true,
-            Self::Copy(copy) => copy.to.is_on_device() && copy.from.is_on_device(),
+            Self::Copy(copy) => copy.bandwidth.is_none(),
             Self::Fill(fill) => fill.to.is_on_device(),
-            Self::Nothing | Self::Host(_) | Self::Fail(_) => false,
+            Self::Nothing | Self::Host(_) | Self::Fail(_) | Self::Transferring => false,
         }
     }
 
@@ -63,7 +64,9 @@ impl Command {
             Self::Kernel(launch) => return launch.resume(running, device, timer),
             Self::Copy(copy) => copy.run(),
             Self::Fill(fill) => fill.run(),
-            Self::Nothing | Self::Host(_) | Self::Fail(_) => return Outcome::Finished(0),
+            Self::Nothing | Self::Host(_) | Self::Fail(_) | Self::Transferring => {
+                return Outcome::Finished(0);
+            }
         };
         let memory_bytes_per_nanosecond = Machine::H100.memory_bytes_per_second / 1_000_000_000;
         match moved {
@@ -71,7 +74,11 @@ impl Command {
             Some(bytes) if self.takes_device_time() => {
                 Outcome::Finished(LAUNCH_COST + bytes / memory_bytes_per_nanosecond)
             }
-            Some(bytes) => Outcome::Transferred(bytes / BUS_BYTES_PER_NANOSECOND),
+            Some(bytes) => {
+                let link = if let Self::Copy(copy) = self { copy.bandwidth } else { None };
+                let bandwidth = link.unwrap_or(Topology::default().host_bandwidth());
+                Outcome::Transferred(bytes * 1000 / (bandwidth / 1_000_000))
+            }
         }
     }
 }

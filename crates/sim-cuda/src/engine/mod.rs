@@ -106,6 +106,7 @@ impl Driver {
     fn forecast(&self, blocked: Blocked) -> Option<Nanos> {
         match blocked {
             Blocked::OnHost => None,
+            Blocked::Until(time) => Some(time),
             Blocked::OnDevice(context, ticket) => {
                 Some(self.contexts.get(&context)?.backlog.forecast(ticket))
             }

@@ -48,6 +48,7 @@ pub enum Blocked {
     /// Until the engine or a host function has done something.
     OnHost,
     OnDevice(CUcontext, Nanos),
+    Until(Nanos),
 }
 
 impl Mark {
@@ -117,8 +118,13 @@ impl Task {
                 return None;
             }
             Outcome::Transferred(span) => {
-                self.end.end(now().min(start.ready + span));
-                return None;
+                self.queued_at = backlog.transfer(span, start.ready);
+                if self.queued_at <= now() {
+                    self.end.end(self.queued_at);
+                    return None;
+                }
+                // The host was faster than the link.
+                self.command = Command::Transferring;
             }
             Outcome::Running(cost) => _ = backlog.submit(cost, start.ready),
             Outcome::Polling(cost) => {
@@ -149,7 +155,9 @@ impl Driver {
             };
         }
         let progress = self.contexts.get(&task.context).ok_or(Blocked::OnHost)?.backlog.progress;
-        if progress.served < task.resume_at {
+        if matches!(task.command, Command::Transferring) && now() < task.queued_at {
+            Err(Blocked::Until(task.queued_at))
+        } else if progress.served < task.resume_at {
             Err(Blocked::OnDevice(task.context, task.resume_at))
         } else if task.command.takes_device_time() && progress.backlog() > LOOK_AHEAD {
             Err(Blocked::OnDevice(task.context, progress.submitted - LOOK_AHEAD * 3 / 4))

@@ -18,6 +18,8 @@ pub struct Copy {
     pub width: u64,
     pub height: u64,
     pub depth: u64,
+    /// In bytes a second, unless it stays within one GPU.
+    pub bandwidth: Option<u64>,
 }
 
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gpushare_cuda_abi::driver::*;
 use gpushare_cuda_entry::new_handle;
 
-use super::{Block, Charge, Heap, LARGEST_REQUEST, Mapping, PAGE, Pages, View};
+use super::{Block, Charge, Heap, LARGEST_REQUEST, Mapping, PAGE, Pages, View, shareable};
 use crate::driver::Driver;
 use crate::errors::{Result, ensure, valid};
 use crate::graph::GraphAllocation;
@@ -25,7 +25,7 @@ pub enum Kind {
     /// In the context's heap.
     Small,
     Large {
-        _block: Block,
+        block: Block,
     },
     Managed {
         _block: Block,
@@ -55,14 +55,14 @@ pub enum Residence {
     Pageable,
 }
 
-/// What `cuMemCreate` makes. It lasts while it has a handle or a mapping.
+/// What `cuMemCreate` makes. It lasts while it has a handle or a mapping, in any process.
 pub struct Physical {
     pub handle: CUmemGenericAllocationHandle,
     pub size: u64,
     pub location: CUmemLocation,
     pub handle_types: u32,
     pub pages: Arc<Pages>,
-    pub _charge: Option<Charge>,
+    pub charge: Option<Charge>,
 }
 
 pub struct PhysicalHandle {
@@ -77,9 +77,16 @@ pub struct Array {
     pub storage: Option<CUdeviceptr>,
 }
 
+impl Physical {
+    /// None for the host's memory.
+    pub fn device(&self) -> Option<CUdevice> {
+        (self.location.kind == CU_MEM_LOCATION_TYPE_DEVICE).then_some(self.location.id)
+    }
+}
+
 impl Drop for Physical {
     fn drop(&mut self) {
-        self.pages.release();
+        shareable::release(self.pages.clone(), self.charge.take());
     }
 }
 
@@ -106,12 +113,12 @@ impl Driver {
         ensure(size <= LARGEST_REQUEST, CUDA_ERROR_OUT_OF_MEMORY)?;
         let device = self.context(context)?.device;
         let (address, kind) = if size > Heap::LARGEST {
-            let block = self.device_block(device, size.next_multiple_of(PAGE))?;
-            (block.address(), Kind::Large { _block: block })
+            let block = self.device_block(context, size.next_multiple_of(PAGE))?;
+            (block.address(), Kind::Large { block })
         } else if let Some(address) = self.context(context)?.heap.take(size) {
             (address, Kind::Small)
         } else {
-            let page = self.device_block(device, PAGE)?;
+            let page = self.device_block(context, PAGE)?;
             let heap = &mut self.context(context)?.heap;
             heap.add(page);
             (heap.take(size).ok_or(CUDA_ERROR_OUT_OF_MEMORY)?, Kind::Small)
@@ -200,7 +207,22 @@ impl Driver {
         Ok(if shared { Residence::Shared } else { Residence::Device })
     }
 
-    fn device_block(&mut self, device: CUdevice, size: u64) -> Result<Block> {
-        Block::on_device(device, size, Some(self.charge(device, size)?))
+    /// Sets what another device may do to all that `cuMemAlloc` has given a context.
+    pub fn grant_peer(&mut self, context: CUcontext, peer: CUdevice, flags: u32) -> Result {
+        self.context(context)?.heap.pages().for_each(|page| page.grant(peer, flags));
+        for allocation in self.allocations.values().filter(|it| it.context == context) {
+            if let Kind::Large { block } = &allocation.kind {
+                block.grant(peer, flags);
+            }
+        }
+        Ok(())
+    }
+
+    fn device_block(&mut self, context: CUcontext, size: u64) -> Result<Block> {
+        let device = self.context(context)?.device;
+        let block = Block::on_device(device, size, Some(self.charge(device, size)?))?;
+        let peers = self.context(context)?.peers.iter();
+        peers.for_each(|&peer| block.grant(peer, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+        Ok(block)
     }
 }

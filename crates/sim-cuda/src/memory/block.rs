@@ -63,4 +63,8 @@ impl Block {
     pub fn address(&self) -> u64 {
         self.view.address
     }
+
+    pub fn grant(&self, device: CUdevice, flags: u32) {
+        self.view.change_access(|access| access.with(device, flags));
+    }
 }

@@ -17,6 +17,10 @@ impl Heap {
         self.pages.insert(address, (page, Ranges::new(address, PAGE)));
     }
 
+    pub fn pages(&self) -> impl Iterator<Item = &Block> {
+        self.pages.values().map(|(page, _)| page)
+    }
+
     pub fn take(&mut self, size: u64) -> Option<u64> {
         self.pages.values_mut().find_map(|(_, free)| free.take(size.next_multiple_of(ALIGNMENT)))
     }

@@ -7,6 +7,7 @@ mod heap;
 mod pages;
 mod pool;
 mod ranges;
+mod shareable;
 mod space;
 
 pub use allocation::{Allocation, Array, Kind, Physical, PhysicalHandle, Residence};
@@ -14,6 +15,7 @@ pub use block::{Block, Charge};
 pub use heap::Heap;
 pub use pages::{Pages, Reservation};
 pub use pool::Pool;
+pub use shareable::{Import, sweep};
 pub use space::{Access, Mapping, View};
 
 /// Device memory is handed out in pages of this size.

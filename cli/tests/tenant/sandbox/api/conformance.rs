@@ -33,6 +33,12 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
             "mappings-need-peer-copies",
             "mappings-refuse-sync-memops",
             "mapping-does-not-wait",
+            "exports-are-asked-for",
+            "exports-cross-processes",
+            "imports-keep-memory",
+            "imports-need-a-visible-gpu",
+            "imports-cross-links",
+            "links-are-faster",
         ],
     ),
     (
