@@ -1,0 +1,5 @@
+mod borrowing;
+mod model;
+mod plans;
+mod random;
+mod rig;
