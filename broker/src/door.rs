@@ -1,19 +1,21 @@
-//! Lets a tenant's processes in. Closing a socket can block on what the tenant has sent to it, so
+//! Accepts a tenant's connections. Closing a socket can block on what the tenant has sent to it, so
 //! each tenant's sockets are accepted, read and closed only on threads that serve nobody else.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use gpushare_channel::limits::MOST_PROCESSES;
-use gpushare_channel::{Greeting, Hello, Reader, VERSION, decode, encode};
+use gpushare_channel::{Device, Greeting, Hello, VERSION, decode, encode};
 use gpushare_protocol::{Channel, Listener};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::process::Process;
-use crate::tenant::Tenant;
+use crate::allowance::Allowance;
 
+/// Besides a tenant's processes, these are observers, and processes that have failed or await a pause.
+pub const MOST_CONNECTIONS: usize = 4 * MOST_PROCESSES;
 const HELLO_PATIENCE: Duration = Duration::from_secs(5);
 /// A tenant gets 500 connections a second.
 const BETWEEN_CONNECTIONS: Duration = Duration::from_millis(2);
@@ -21,13 +23,24 @@ const BETWEEN_CONNECTIONS: Duration = Duration::from_millis(2);
 const HELLO_HEAD: usize = 5;
 const LONGEST_HELLO: usize = 256;
 
+/// The tenant behind a door.
+pub trait Host: Send + Sync + 'static {
+    fn connections(&self) -> &Arc<Allowance>;
+
+    /// As a process of this tenant's sees it.
+    fn device(&self) -> Device;
+
+    /// Welcomes or refuses a process, and serves it to its end. It has this thread to itself.
+    fn join(self: &Arc<Self>, socket: Channel, memory: OwnedFd);
+}
+
 /// It closes when dropped. Processes that are in stay in.
 pub struct Door {
     _latch: Channel,
 }
 
 impl Door {
-    pub fn open(tenant: Arc<Tenant>, listener: Listener) -> io::Result<Self> {
+    pub fn open(host: Arc<impl Host>, listener: Listener) -> io::Result<Self> {
         let (_latch, latch) = Channel::pair()?;
         thread::Builder::new().name("door".into()).spawn(move || {
             loop {
@@ -38,7 +51,7 @@ impl Door {
                     return;
                 }
                 if let Ok(socket) = listener.accept() {
-                    let_in(&tenant, socket);
+                    attend(&host, socket, greet);
                 }
                 thread::sleep(BETWEEN_CONNECTIONS);
             }
@@ -47,27 +60,38 @@ impl Door {
     }
 }
 
-fn let_in(tenant: &Arc<Tenant>, socket: Channel) {
-    let Some(connection) = tenant.connections.take(1) else {
+/// Gives a connection its thread, if the tenant may have one more.
+pub fn attend<H: Host>(
+    host: &Arc<H>,
+    socket: Channel,
+    serve: impl FnOnce(&Arc<H>, Channel) + Send + 'static,
+) {
+    let Some(connection) = host.connections().take(1) else {
         return refuse(&socket, "this sandbox has too many connections to the broker; try again");
     };
-    let tenant = tenant.clone();
+    let host = host.clone();
     let _ = thread::Builder::new().name("socket".into()).spawn(move || {
-        greet(&tenant, socket);
+        serve(&host, socket);
         drop(connection);
     });
 }
 
-fn refuse(socket: &Channel, line: &str) {
+pub fn refuse(socket: &Channel, line: &str) {
     let _ = socket.send_packet(&encode(&Greeting::Refused { line: line.into() }), None);
 }
 
-fn welcome(tenant: &Tenant, socket: &Channel) {
-    let device = tenant.gpu.device.as_seen_with(&tenant.memory);
-    let _ = socket.send_packet(&encode(&Greeting::Welcome { device }), None);
+pub fn refuse_another_process(socket: &Channel) {
+    refuse(
+        socket,
+        &format!("at most {MOST_PROCESSES} processes of a sandbox can use CUDA at once"),
+    );
 }
 
-fn greet(tenant: &Arc<Tenant>, socket: Channel) {
+pub fn welcome(host: &impl Host, socket: &Channel) {
+    let _ = socket.send_packet(&encode(&Greeting::Welcome { device: host.device() }), None);
+}
+
+fn greet(host: &Arc<impl Host>, socket: Channel) {
     let mut bytes = [0; LONGEST_HELLO];
     let Ok((length, memory)) = socket.receive_packet(&mut bytes, HELLO_PATIENCE) else { return };
     match (decode(&bytes[..length.min(HELLO_HEAD)]), memory) {
@@ -76,32 +100,8 @@ fn greet(tenant: &Arc<Tenant>, socket: Channel) {
                         to restart the broker";
             refuse(&socket, line);
         }
-        (Some(Hello::Observe { .. }), _) => welcome(tenant, &socket),
-        (Some(Hello::Join { .. }), Some(memory)) => {
-            let Some(seat) = tenant.processes.take(1) else {
-                let line =
-                    format!("at most {MOST_PROCESSES} processes of a sandbox can use CUDA at once");
-                return refuse(&socket, &line);
-            };
-            let Ok(reader) = Reader::new(socket, &memory) else {
-                // Before the file, whose closing may block.
-                return drop(seat);
-            };
-            drop(memory);
-            let (id, board) = (tenant.gpu.new_id(), reader.board().clone());
-            if !tenant.enter(id, &board) {
-                return refuse(board.socket(), "this sandbox has ended");
-            }
-            welcome(tenant, board.socket());
-            thread::scope(|scope| {
-                let serve = || Process::run(id, tenant.clone(), reader, seat);
-                if thread::Builder::new().name("process".into()).spawn_scoped(scope, serve).is_ok()
-                {
-                    board.listen();
-                }
-            });
-            tenant.leave(id);
-        }
+        (Some(Hello::Observe { .. }), _) => welcome(&**host, &socket),
+        (Some(Hello::Join { .. }), Some(memory)) => host.join(socket, memory),
         _ => refuse(&socket, "this is a sandbox, which needs the libcuda.so.1 that it was given"),
     }
 }

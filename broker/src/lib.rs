@@ -11,7 +11,11 @@ mod allowance;
 mod code;
 mod door;
 mod driver;
+mod entrance;
 mod gpu;
+mod lease;
+mod loan;
+mod orders;
 mod printed;
 mod process;
 mod refusal;
@@ -52,7 +56,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let (state_dir, driver) = (state_dir.unwrap_or_default(), driver.unwrap_or_default());
     match (fence, gpu) {
         (Some(bounds), _) => code::serve_fence(mode_of(bounds)),
-        (None, Some(gpu)) => worker::run(gpu, &driver),
+        (None, Some(gpu)) => worker::run(gpu, &state_dir, &driver),
         (None, None) => supervisor::run(&state_dir, &driver, until_idle),
     }
 }

@@ -15,12 +15,11 @@ use gpushare_fence_abi::Mode;
 use gpushare_units::{Bounds, Bytes, Compute, Sandbox};
 
 use crate::allowance::Allowance;
+use crate::door::MOST_CONNECTIONS;
 use crate::gpu::Gpu;
 use crate::refusal::Refusal;
 use crate::{lock, mode_of};
 
-/// Besides its processes, these are observers and ended processes that await a pause.
-const MOST_CONNECTIONS: usize = 4 * MOST_PROCESSES;
 const BETWEEN_INCIDENTS: Duration = Duration::from_secs(1);
 
 pub struct Tenant {
@@ -143,7 +142,7 @@ impl Tenant {
         if now >= events.quiet_until {
             events.quiet_until = now + BETWEEN_INCIDENTS;
             let sandbox = Some(self.name.clone());
-            self.gpu.tell(Incident { kind, sandbox, message: message.into() });
+            self.gpu.daemon.tell(Incident { kind, sandbox, message: message.into() });
         }
     }
 

@@ -1,7 +1,7 @@
 //! What all the threads of one GPU's worker share.
 
-mod addresses;
 mod device;
+mod reservation;
 mod signals;
 mod streams;
 mod watchdog;
@@ -15,19 +15,19 @@ use std::thread;
 use std::time::{Instant, SystemTime};
 
 use anyhow::Context;
-use gpushare_broker_api::{self as api, Answer, Incident};
 use gpushare_budget::{Overlap, Pauses, ProcessId, Time};
 use gpushare_channel::Board;
-use gpushare_protocol::Channel;
 use gpushare_units::GpuUuid;
 
-pub use self::addresses::Reservation;
 pub use self::device::Device;
+pub use self::reservation::Reservation;
 pub use self::signals::Signal;
 pub use self::streams::{HARDWARE_QUEUES, Lent};
 pub use self::watchdog::{GRACE, Pulse, Suspect};
 use crate::code::Compiler;
+use crate::lease::Leases;
 use crate::lock;
+use crate::orders::Daemon;
 use crate::printed::Printer;
 use crate::tenant::Tenant;
 
@@ -38,7 +38,7 @@ pub struct Gpu {
     pub tenants: Mutex<BTreeMap<String, Arc<Tenant>>>,
     pub compiler: Compiler,
     pub printer: Printer,
-    pub addresses: addresses::Addresses,
+    pub leases: Leases,
     pub signals: signals::Signals,
     pub streams: streams::Streams,
     /// When work that had taken long last ended. Whatever still waits may have been behind it.
@@ -46,16 +46,16 @@ pub struct Gpu {
     pub watchdog: watchdog::Watchdog,
     /// Of the processes that are being served, so that one is woken for its turn.
     pub boards: Mutex<BTreeMap<ProcessId, Arc<Board>>>,
+    pub daemon: Daemon,
     overlap: Mutex<Overlap>,
     pauses: Mutex<Pauses>,
-    daemon: Mutex<Option<Arc<Channel>>>,
     started: Instant,
     ids: AtomicU64,
 }
 
 impl Gpu {
     /// It lasts as long as the process, and its context is current on this thread.
-    pub fn open(uuid: GpuUuid, driver: &Path) -> anyhow::Result<&'static Self> {
+    pub fn open(uuid: GpuUuid, state_dir: &Path, driver: &Path) -> anyhow::Result<&'static Self> {
         let printer = Printer::start().context("cannot take over standard output")?;
         let device = Device::open(uuid, driver)?;
         let gpu: &'static Self = Box::leak(Box::new(Self {
@@ -65,14 +65,14 @@ impl Gpu {
             tenants: Mutex::default(),
             compiler: Compiler::new(),
             printer,
-            addresses: Default::default(),
+            leases: Leases::new(state_dir),
             streams: Default::default(),
             cleared_at: Mutex::default(),
             watchdog: Default::default(),
             boards: Mutex::default(),
             overlap: Mutex::default(),
             pauses: Mutex::default(),
-            daemon: Mutex::default(),
+            daemon: Daemon::default(),
             started: Instant::now(),
             ids: AtomicU64::new(0),
         }));
@@ -105,20 +105,6 @@ impl Gpu {
     /// Likewise.
     pub fn pauses<T>(&self, act: impl FnOnce(&mut Pauses, Time) -> T) -> T {
         act(&mut lock(&self.pauses), self.now())
-    }
-
-    pub fn set_daemon(&self, daemon: Option<Arc<Channel>>) {
-        *lock(&self.daemon) = daemon;
-    }
-
-    pub fn tell(&self, incident: Incident) {
-        match &incident.sandbox {
-            Some(name) => tracing::warn!("sandbox {name}: {}", incident.message),
-            None => tracing::warn!("{}", incident.message),
-        }
-        if let Some(daemon) = &*lock(&self.daemon) {
-            let _ = api::send(daemon, &Answer::Incident(incident), None);
-        }
     }
 }
 

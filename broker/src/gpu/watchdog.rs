@@ -152,7 +152,7 @@ impl Gpu {
             );
             tenant.end(CUDA_ERROR_UNKNOWN, &line);
         }
-        self.tell(Incident { kind: IncidentKind::Restart, sandbox, message });
+        self.daemon.tell(Incident { kind: IncidentKind::Restart, sandbox, message });
         exit(1)
     }
 }

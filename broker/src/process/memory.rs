@@ -13,6 +13,7 @@ use gpushare_heap::Heap;
 use crate::allowance::Taken;
 use crate::driver::{self, call};
 use crate::gpu::{Device, Reservation};
+use crate::lease::Lease;
 use crate::tenant::{Shortage, Tenant};
 
 /// The scratch chunk and the last one's unused part are paid for, so small quotas get small chunks.
@@ -30,6 +31,7 @@ pub struct Memory {
     covered: Range<u64>,
     scratch: Chunk,
     _reservation: Reservation,
+    _lease: Lease,
 }
 
 /// Memory that is charged and created. It may hold another tenant's data.
@@ -91,13 +93,15 @@ impl Memory {
         let scratch = create(tenant, 1, chunk)?.remove(0);
         let no_addresses = || Lack::Of(Shortage::Addresses);
         let bytes = Window::reservation_bytes(ceiling).ok_or_else(no_addresses)?;
-        let _reservation = tenant.gpu.addresses.reserve(bytes)?;
+        let _lease = tenant.gpu.leases.take(bytes).map_err(|_| no_addresses())?;
+        let _reservation = Reservation::new(_lease.start, bytes)?;
         let window = Window::within(_reservation.range.start, ceiling).ok_or_else(no_addresses)?;
         let (mut heap, reachable) = (Heap::default(), window.reachable());
         heap.extend(window.heap());
         let (own, spare, covered) =
             (BTreeMap::new(), BTreeSet::new(), reachable.start..reachable.start);
-        let mut memory = Self { window, chunk, heap, own, spare, covered, scratch, _reservation };
+        let mut memory =
+            Self { window, chunk, heap, own, spare, covered, scratch, _reservation, _lease };
         while memory.covered.end < reachable.end {
             memory.map(memory.covered.end, &memory.scratch.physical)?;
             memory.covered.end += chunk;

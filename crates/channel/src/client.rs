@@ -1,7 +1,7 @@
 //! The process's end.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 use std::time::{Duration, Instant};
@@ -117,6 +117,11 @@ impl Client {
         self.socket.send_packet(&[1], Some(file)).map_err(|_| Gone)
     }
 
+    /// The file that came with the last answer, to a call that gives one.
+    pub fn take_file(&self) -> Result<OwnedFd, Gone> {
+        self.socket.receive_packet(&mut [0], Duration::ZERO).ok().and_then(|it| it.1).ok_or(Gone)
+    }
+
     /// Waits for the answer to the call that [`Writer::calls`] counted last. There is room for one
     /// answer, so no other call may be sent meanwhile; work may.
     pub fn answer(&self, call: u64) -> Result<Answer, Gone> {
@@ -224,7 +229,7 @@ impl Client {
 
     /// For a condition that another of the process's own threads has met.
     pub fn wake_waiters(&self) {
-        crate::broker::announce(&self.shared);
+        crate::board::announce(&self.shared);
     }
 
     #[inline]

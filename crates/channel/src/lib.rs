@@ -10,7 +10,7 @@
 //! A running pod keeps its library, so nothing here may change its meaning. Add messages, and raise
 //! [`VERSION`] when a library needs them.
 
-mod broker;
+mod board;
 mod client;
 mod encoding;
 mod launch;
@@ -18,8 +18,9 @@ mod layout;
 pub mod limits;
 mod memory;
 mod message;
+mod reader;
 
-pub use broker::{BROKEN, Board, Broken, Reader, Rest};
+pub use board::{BROKEN, Board};
 pub use client::{Client, Gone, Writer};
 pub use encoding::{Field, decode, encode};
 pub use launch::{Shape, ShapeError, ShapeLimits};
@@ -29,3 +30,4 @@ pub use message::{
     Answer, Call, Device, Greeting, Hello, Kernel, LegCall, Parameter, Place, Request, VERSION,
     Work,
 };
+pub use reader::{Broken, Reader, Rest};

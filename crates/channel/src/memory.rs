@@ -63,21 +63,26 @@ impl SharedMemory {
         Ok(fs::fstat(file)?.st_size as u64)
     }
 
-    /// Maps a tenant's file, if the tenant has paid for all of its pages and cannot take them back.
+    /// Maps a tenant's file, if the tenant has paid for all of its pages.
     pub fn adopt(file: &OwnedFd) -> io::Result<Self> {
         let bytes = Self::size_of(file)?;
-        let memory = Self::map(file, bytes as usize)?;
-        // This stops holes being punched, and leaves existing mappings writable. Linux 5.1 has it.
-        match fs::fcntl_add_seals(file, SealFlags::FUTURE_WRITE) {
-            Ok(()) | Err(Errno::INVAL) => {}
-            Err(error) => return Err(error.into()),
+        // A seal against writes would stop `empty`. One that is there already fails the mapping.
+        if !fs::fcntl_get_seals(file)?.contains(SealFlags::SEAL) {
+            fs::fcntl_add_seals(file, SealFlags::SEAL)?;
         }
+        let memory = Self::map(file, bytes as usize)?;
         // Pages beyond its end would be counted too.
         fs::ftruncate(file, bytes)?;
         let is_whole = fs::fstat(file)?.st_blocks as u64 * 512 >= bytes;
         (is_whole && memory.bytes.is_multiple_of(PAGE))
             .then_some(memory)
             .ok_or(ErrorKind::InvalidData.into())
+    }
+
+    /// Frees the pages of a file that was adopted. It reads as zeroes afterwards.
+    pub fn empty(file: &OwnedFd) {
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        let _ = fs::fallocate(file, hole, 0, Self::size_of(file).unwrap_or(0));
     }
 
     fn map(file: &OwnedFd, bytes: usize) -> io::Result<Self> {

@@ -22,7 +22,7 @@ fn memory(is_written: bool, seals: SealFlags) -> OwnedFd {
 }
 
 #[test]
-fn only_whole_and_sealed_memory_is_adopted_and_then_it_cannot_be_hollowed_out() {
+fn only_whole_and_sealed_memory_is_adopted_and_then_nothing_can_keep_it_from_being_emptied() {
     let sized = SealFlags::SHRINK | SealFlags::GROW;
     let decoy = memory(false, SealFlags::empty());
     fs::fallocate(&decoy, FallocateFlags::KEEP_SIZE, BYTES, BYTES).unwrap();
@@ -33,16 +33,18 @@ fn only_whole_and_sealed_memory_is_adopted_and_then_it_cannot_be_hollowed_out() 
         ("a file", File::open(std::env::current_exe().unwrap()).unwrap().into()),
         ("memory that can shrink", memory(true, SealFlags::GROW)),
         ("memory with holes", memory(false, sized)),
-        ("memory that cannot be sealed further", memory(true, sized | SealFlags::SEAL)),
+        ("memory that cannot be emptied", memory(true, sized | SealFlags::FUTURE_WRITE)),
         ("part of a page", sealed_file(b"short").unwrap()),
         ("nothing", sealed_file(b"").unwrap()),
     ] {
         assert!(SharedMemory::adopt(&file).is_err(), "{what}");
     }
-    let (file, punch) =
-        (memory(true, sized), FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE);
-    assert_eq!(SharedMemory::adopt(&file).unwrap().bytes() as u64, BYTES);
-    assert!(fs::fallocate(&file, punch, 0, BYTES).is_err());
+    let file = memory(true, sized);
+    let both = [(); 2].map(|()| SharedMemory::adopt(&file).unwrap());
+    assert_eq!(both.map(|it| it.bytes() as u64), [BYTES; 2]);
+    assert!(fs::fcntl_add_seals(&file, SealFlags::FUTURE_WRITE).is_err());
+    SharedMemory::empty(&file);
+    assert_eq!(fs::fstat(&file).unwrap().st_blocks, 0);
 }
 
 #[test]
