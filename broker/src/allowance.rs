@@ -47,6 +47,10 @@ impl Allowance {
 }
 
 impl Taken {
+    pub fn amount(&self) -> u64 {
+        self.amount
+    }
+
     /// `amount` is no more than it holds.
     pub fn split_off(&mut self, amount: u64) -> Self {
         self.amount -= amount;

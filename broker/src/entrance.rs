@@ -4,13 +4,15 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread;
 
+use anyhow::Context;
 use gpushare_channel::{Board, Device, Reader};
 use gpushare_protocol::Channel;
 
 use crate::allowance::Allowance;
 use crate::door::{Host, refuse, refuse_another_process, welcome};
 use crate::loan::Loan;
-use crate::process::Process;
+use crate::members::Absence;
+use crate::process::{Process, Steps};
 use crate::tenant::Tenant;
 
 impl Host for Tenant {
@@ -29,17 +31,32 @@ impl Host for Tenant {
             return drop(seat);
         };
         drop(memory);
-        let (id, board) = (self.gpu.new_id(), reader.board().clone());
-        if !self.enter(id, &board) {
-            return refuse(board.socket(), "this sandbox has ended");
+        let board = reader.board().clone();
+        if self.is_leg {
+            board.take_any_file();
         }
-        welcome(&**self, board.socket());
-        serve(&board, || {
-            Process::run(id, self.clone(), reader, seat);
-            self.leave(id);
-            Vec::new()
-        });
+        match Process::enter(self, reader, seat) {
+            Ok(newcomer) => {
+                welcome(&**self, board.socket());
+                serve(&board, || newcomer.run(None));
+            }
+            Err(Absence::Gone(line)) if line.pass_on(&board).is_ok() => {}
+            Err(_) => refuse(board.socket(), "this sandbox has ended"),
+        }
     }
+}
+
+/// For a process that is on its way from another device.
+pub fn seat_guest(tenant: &Arc<Tenant>, reader: Reader, steps: Steps) -> anyhow::Result<()> {
+    let (seat, connection) = (tenant.processes.take(1), tenant.connections.take(1));
+    let (seat, connection) = seat.zip(connection).context("it has too many processes")?;
+    let board = reader.board().clone();
+    let newcomer = Process::enter(tenant, reader, seat).ok().context("it has ended")?;
+    thread::Builder::new().name("socket".into()).spawn(move || {
+        serve(&board, || newcomer.run(Some(steps)));
+        drop(connection);
+    })?;
+    Ok(())
 }
 
 /// Runs a process on a thread of its own, and listens to its socket on this one. The process gives

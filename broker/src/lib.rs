@@ -15,6 +15,8 @@ mod entrance;
 mod gpu;
 mod lease;
 mod loan;
+mod members;
+mod moving;
 mod orders;
 mod printed;
 mod process;

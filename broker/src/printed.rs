@@ -226,6 +226,15 @@ impl Tray {
         pile.text.drain(..most).collect()
     }
 
+    pub fn peek(&self) -> Vec<u8> {
+        lock(&self.pile).text.clone().into()
+    }
+
+    /// What was printed on another device.
+    pub fn put(&self, text: &[u8]) {
+        lock(&self.pile).text.extend(text);
+    }
+
     pub fn has_text(&self) -> bool {
         !lock(&self.pile).text.is_empty()
     }

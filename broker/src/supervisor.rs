@@ -20,6 +20,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use crate::gpu::HARDWARE_QUEUES;
 
 pub const LIBCUDA: &str = "libcuda.so.1";
+const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 const ATTACH_PATIENCE: Duration = Duration::from_secs(2);
 /// Time for a daemon to come back after a worker's end.
 const IDLE: Duration = Duration::from_secs(2);
@@ -76,6 +77,25 @@ pub fn run(state_dir: &Path, driver: &Path, until_idle: bool) -> anyhow::Result<
     }
 }
 
+/// The file may have been replaced by another release's.
+fn this_program() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpushare");
+    command
+}
+
+/// For a worker that cannot start, since one sick GPU can fail the driver for all that it shows.
+/// It returns only if the worker had no peers.
+pub fn start_again_without_peers(gpu: GpuUuid, error: &anyhow::Error) {
+    if env::var(VISIBLE_DEVICES).is_ok_and(|visible| visible.contains(',')) {
+        tracing::warn!("{error:#}; trying without the other GPUs");
+        let _ = this_program()
+            .args(env::args_os().skip(1))
+            .env(VISIBLE_DEVICES, gpu.to_string())
+            .exec();
+    }
+}
+
 fn claim(folder: &Path) -> anyhow::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let lock = File::create(folder.join("lock"))?;
@@ -106,12 +126,12 @@ impl Supervisor {
     }
 
     fn attach(&mut self, daemon: &Channel) -> anyhow::Result<()> {
-        let (Attach { version, gpu, .. }, _) = api::receive(daemon, ATTACH_PATIENCE)?;
+        let (Attach { version, gpu, peers }, _) = api::receive(daemon, ATTACH_PATIENCE)?;
         if version > api::VERSION {
             bail!("the broker is older than the node daemon; restart it with the same release");
         }
         if !self.workers.contains_key(&gpu) {
-            let worker = self.start(gpu).context("cannot start the GPU's broker")?;
+            let worker = self.start(gpu, &peers).context("cannot start the GPU's broker")?;
             self.workers.insert(gpu, worker);
         }
         // If the worker is ending, the daemon sees its connection close, and tries again.
@@ -119,17 +139,19 @@ impl Supervisor {
         Ok(())
     }
 
-    fn start(&self, gpu: GpuUuid) -> anyhow::Result<Worker> {
+    fn start(&self, gpu: GpuUuid, peers: &[GpuUuid]) -> anyhow::Result<Worker> {
         let (channel, theirs) = Channel::pair()?;
         let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let inherited = env::split_paths(&inherited).filter(|it| !it.as_os_str().is_empty());
         let folders = [self.aliases.clone(), self.driver.clone()].into_iter().chain(inherited);
-        // The file may have been replaced by another release's.
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("gpushare").args(["broker", "--gpu", &gpu.to_string()]);
+        // The driver imports memory only from a GPU that it shows. No context is made on those.
+        let visible = [gpu].into_iter().chain(peers.iter().copied().filter(|&peer| peer != gpu));
+        let visible = Vec::from_iter(visible.map(String::from)).join(",");
+        let mut command = this_program();
+        command.args(["broker", "--gpu", &gpu.to_string()]);
         command.arg("--state-dir").arg(&self.state_dir).arg("--driver").arg(&self.driver);
         command.env("LD_LIBRARY_PATH", env::join_paths(folders)?).envs([
-            ("CUDA_VISIBLE_DEVICES", gpu.to_string().as_str()),
+            (VISIBLE_DEVICES, visible.as_str()),
             ("CUDA_DEVICE_MAX_CONNECTIONS", &HARDWARE_QUEUES.to_string()),
             // A lazy load could wait for the context in the middle of a launch.
             ("CUDA_MODULE_LOADING", "EAGER"),

@@ -1,14 +1,13 @@
 //! One sandbox: what its processes share, and what is counted of them.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use gpushare_broker_api::{Count, Incident, IncidentKind};
-use gpushare_budget::{ProcessId, TenantId, Time};
-use gpushare_channel::Board;
+use gpushare_budget::{TenantId, Time};
 use gpushare_channel::limits::*;
 use gpushare_cuda_abi::driver::CUDA_ERROR_OUT_OF_MEMORY;
 use gpushare_fence_abi::Mode;
@@ -17,9 +16,11 @@ use gpushare_units::{Bounds, Bytes, Compute, Sandbox};
 use crate::allowance::Allowance;
 use crate::door::MOST_CONNECTIONS;
 use crate::gpu::Gpu;
+use crate::members::Members;
 use crate::refusal::Refusal;
 use crate::{lock, mode_of};
 
+const VACATING: Duration = Duration::from_secs(5);
 const BETWEEN_INCIDENTS: Duration = Duration::from_secs(1);
 
 pub struct Tenant {
@@ -28,6 +29,8 @@ pub struct Tenant {
     pub name: String,
     pub mode: Mode,
     pub sandbox: Sandbox,
+    /// Its processes are the hub's.
+    pub is_leg: bool,
     pub memory: Arc<Allowance>,
     pub connections: Arc<Allowance>,
     pub processes: Arc<Allowance>,
@@ -38,9 +41,8 @@ pub struct Tenant {
     /// Held while one of its modules is compiled.
     pub compiling: Mutex<()>,
     pub launches: AtomicU64,
+    pub members: Members,
     events: Mutex<Events>,
-    /// `None` once it has ended.
-    boards: Mutex<Option<BTreeMap<ProcessId, Arc<Board>>>>,
 }
 
 #[derive(Default)]
@@ -59,24 +61,34 @@ pub enum Shortage {
 }
 
 impl Tenant {
-    pub fn new(gpu: &'static Gpu, name: &str, bounds: Bounds, sandbox: Sandbox) -> Arc<Self> {
+    pub fn new(
+        gpu: &'static Gpu,
+        name: &str,
+        bounds: Bounds,
+        sandbox: Sandbox,
+        is_leg: bool,
+    ) -> Arc<Self> {
+        // The hub pins each process's staging, and a buffer to copy through.
+        let (more_buffers, more_bytes) =
+            if is_leg { (2 * MOST_PROCESSES, 1 << 30) } else { (0, 0) };
         Arc::new(Self {
             gpu,
             id: gpu.new_id(),
             name: name.into(),
             mode: mode_of(bounds),
             sandbox,
+            is_leg,
             memory: Allowance::new(0),
             connections: Allowance::new(MOST_CONNECTIONS as u64),
             processes: Allowance::new(MOST_PROCESSES as u64),
             modules: Allowance::new(MOST_MODULES as u64),
             code_bytes: Allowance::new(MOST_CODE_BYTES),
-            pinned_buffers: Allowance::new(MOST_PINNED_BUFFERS as u64),
-            pinned_bytes: Allowance::new(MOST_PINNED_BYTES),
+            pinned_buffers: Allowance::new((MOST_PINNED_BUFFERS + more_buffers) as u64),
+            pinned_bytes: Allowance::new(MOST_PINNED_BYTES + more_bytes),
             compiling: Mutex::default(),
             launches: AtomicU64::new(0),
             events: Mutex::default(),
-            boards: Mutex::new(Some(BTreeMap::new())),
+            members: Members::default(),
         })
     }
 
@@ -85,23 +97,15 @@ impl Tenant {
         self.gpu.overlap(|overlap, now| overlap.set_tenant(now, self.id, compute));
     }
 
-    /// Tells whether it is still being served.
-    pub fn enter(&self, process: ProcessId, board: &Arc<Board>) -> bool {
-        lock(&self.boards).as_mut().map(|boards| boards.insert(process, board.clone())).is_some()
+    /// Waits briefly for its processes to have freed their memory.
+    pub fn await_vacancy(&self) {
+        self.await_at_most(0);
     }
 
-    pub fn leave(&self, process: ProcessId) {
-        lock(&self.boards).as_mut().map(|boards| boards.remove(&process));
-    }
-
-    /// Fails its processes, and takes no more.
-    pub fn end(&self, code: u32, line: &str) {
-        // Each board is dropped under the lock that `leave` takes, so never last: closing its
-        // socket could block.
-        let mut boards = lock(&self.boards);
-        for board in boards.take().into_iter().flat_map(BTreeMap::into_values) {
-            board.fail(code, line);
-            board.dismiss();
+    pub fn await_at_most(&self, processes: u64) {
+        let began = Instant::now();
+        while self.processes.used() > processes && began.elapsed() < VACATING {
+            thread::sleep(Duration::from_millis(1));
         }
     }
 

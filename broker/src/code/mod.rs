@@ -22,7 +22,7 @@ use gpushare_channel::limits::MOST_PTX_BYTES;
 use gpushare_channel::{Parameter, SharedMemory};
 use gpushare_cuda_abi::driver::*;
 use gpushare_fence::Globals;
-use gpushare_fence_abi::Mode;
+use gpushare_fence_abi::{Constants, Mode};
 
 use self::cache::Cache;
 pub use self::child::serve_fence;
@@ -38,6 +38,10 @@ pub struct Compiler {
 }
 
 pub struct Compiled {
+    /// Of the tenant's text.
+    pub digest: [u8; 32],
+    /// Its kernels can keep addresses that are good on this device only.
+    pub is_tied: bool,
     /// A NUL follows it.
     pub cubin: Vec<u8>,
     /// Every kernel of the tenant's text, in the order by which a report counts them.
@@ -57,7 +61,6 @@ pub struct Kernel {
     pub refusal: Option<String>,
     pub parameters: Vec<Parameter>,
     /// The bytes of a [`gpushare_reach::Reach`], for the hub.
-    #[allow(dead_code)]
     pub reach: Vec<u8>,
 }
 
@@ -75,7 +78,7 @@ impl Compiler {
     /// Call it for one module of a tenant at a time, so that no tenant holds more than one slot.
     pub fn compile(
         &self,
-        ptx: File,
+        ptx: &File,
         mode: Mode,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Arc<Compiled>, Refusal> {
@@ -100,15 +103,15 @@ impl Compiler {
         patience()?;
         let cubin = linker::link(text, &survey)?;
         let host_bytes = cubin.len() + survey_bytes;
-        let compiled = Arc::new(Compiled::new(survey, cubin));
+        let compiled = Arc::new(Compiled::new(key.0, survey, cubin));
         lock(&self.cache).insert(key, compiled.clone(), host_bytes);
         Ok(compiled)
     }
 }
 
 impl Compiled {
-    fn new(survey: Survey, cubin: Vec<u8>) -> Self {
-        let Survey { kernels, globals, constants, formats, declared_bytes, .. } = survey;
+    fn new(digest: [u8; 32], survey: Survey, cubin: Vec<u8>) -> Self {
+        let Survey { kernels, globals, constants, formats, declared_bytes, is_tied, .. } = survey;
         let kernels =
             kernels.into_iter().map(|survey::Entry { name, refusal, parameters, reach }| {
                 let parameters =
@@ -116,7 +119,21 @@ impl Compiled {
                 Kernel { name, refusal, parameters: parameters.collect(), reach }
             });
         let device_bytes = (cubin.len() as u64 + declared_bytes).next_multiple_of(64 << 10);
-        Self { cubin, kernels: kernels.collect(), globals, constants, device_bytes, formats }
+        Self {
+            digest,
+            is_tied,
+            cubin,
+            kernels: kernels.collect(),
+            globals,
+            constants,
+            device_bytes,
+            formats,
+        }
+    }
+
+    /// The size and alignment of its variables in the window.
+    pub fn outline(&self) -> (u64, u64) {
+        (self.globals.bytes, self.globals.align.max(Constants::GLOBALS_ALIGN))
     }
 
     pub fn prints(&self) -> bool {
@@ -136,10 +153,10 @@ pub fn refusals(ptx: &str) -> Vec<String> {
 }
 
 /// The only read of the file, which its tenant can still write to.
-fn copy(file: File) -> Result<Vec<u8>, Refusal> {
+fn copy(file: &File) -> Result<Vec<u8>, Refusal> {
     let unreadable =
         |_| Refusal::new(CUDA_ERROR_INVALID_VALUE, "a module's PTX must be in a sealed memfd");
-    let bytes = SharedMemory::size_of(&file).map_err(unreadable)?;
+    let bytes = SharedMemory::size_of(file).map_err(unreadable)?;
     if bytes > MOST_PTX_BYTES {
         return Err(lines::too_large("its PTX", MOST_PTX_BYTES));
     }

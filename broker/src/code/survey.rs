@@ -1,7 +1,7 @@
 //! What a loader must know of a module, read from the very text that the verifier has passed, and
 //! held to the broker's limits. This runs in the child.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use gpushare_channel::limits::{MOST_LOCAL_BYTES, MOST_PARAMETERS};
 use gpushare_cuda_abi::driver::*;
@@ -27,6 +27,8 @@ pub struct Survey {
     pub formats: Vec<Format>,
     /// Of the global and constant variables that the text declares.
     pub declared_bytes: u64,
+    /// It makes generic pointers to constants, which it could keep in memory.
+    pub is_tied: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,6 +112,9 @@ impl Survey {
         survey.declared_bytes = declared_bytes(outer.iter().copied().chain(inner))?;
         outer.iter().try_for_each(|variable| survey.list(variable))?;
         survey.check_globals(&outer)?;
+        let constants = HashSet::from_iter(survey.constants.iter().map(String::as_str));
+        let mut values = outer.iter().filter_map(|variable| variable.initializer.as_ref());
+        survey.is_tied = values.any(|value| points_at(value, &constants));
 
         let mut excesses = Excesses::new();
         for (name, outcome) in outcomes {
@@ -272,6 +277,14 @@ fn variables<'t>(statements: &'t [Statement<'t>]) -> Vec<&'t Variable<'t>> {
         _ => Vec::new(),
     });
     declared.collect()
+}
+
+fn points_at(value: &Initializer, names: &HashSet<&str>) -> bool {
+    match value {
+        Initializer::Address { name, .. } => names.contains(name),
+        Initializer::List(all) => all.iter().any(|inner| points_at(inner, names)),
+        Initializer::Literal(_) | Initializer::Field { .. } => false,
+    }
 }
 
 /// `None` unless the variable has room for the marks of a tray.

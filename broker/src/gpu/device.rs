@@ -16,7 +16,7 @@ use crate::allowance::Allowance;
 use crate::driver::{self, call};
 use crate::supervisor::LIBCUDA;
 
-/// The worker sees only its own GPU.
+/// The worker's own GPU is the first that it sees.
 const ORDINAL: c_int = 0;
 /// With room for the driver's own `vprintf`.
 const STACK_BYTES: usize = MOST_LOCAL_BYTES as usize + 512;
@@ -49,6 +49,10 @@ pub struct Device {
     /// Of a mapping's size and address.
     pub granularity: u64,
     pub memory_bytes: u64,
+    /// Those whose memory it can map.
+    linked: Vec<GpuUuid>,
+    /// Whether another process can map its own.
+    shares_memory: bool,
     name: String,
     driver_version: i32,
     attributes: Vec<i32>,
@@ -76,12 +80,42 @@ fn load(folder: &Path) -> anyhow::Result<unsafe extern "C" fn(*mut c_int, c_int,
     }
 }
 
+fn properties(is_shared: bool) -> sys::CUmemAllocationProp {
+    sys::CUmemAllocationProp {
+        type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
+        requestedHandleTypes: match is_shared {
+            true => sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+            false => sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
+        },
+        location: Device::location(),
+        win32HandleMetaData: ptr::null_mut(),
+        // SAFETY: they are all numbers, and zero asks for nothing special.
+        allocFlags: unsafe { std::mem::zeroed() },
+    }
+}
+
+fn linked_gpus() -> Vec<GpuUuid> {
+    let linked = |peer| {
+        let (mut uuid, mut can_access) = (sys::CUuuid { bytes: [0; 16] }, 0);
+        // SAFETY: each writes only the value that it is given.
+        unsafe {
+            call!(cuDeviceGetUuid_v2(&mut uuid, peer)).ok()?;
+            call!(cuDeviceCanAccessPeer(&mut can_access, ORDINAL, peer)).ok()?;
+        }
+        (can_access != 0).then(|| GpuUuid(uuid.bytes.map(|byte| byte as u8)))
+    };
+    let mut count = 0;
+    // SAFETY: it writes one number.
+    let _ = unsafe { call!(cuDeviceGetCount(&mut count)) };
+    (ORDINAL + 1..count).filter_map(linked).collect()
+}
+
 impl Device {
     pub fn open(uuid: GpuUuid, driver: &Path) -> anyhow::Result<Self> {
         let get_attribute = load(driver)?;
         let (mut found, mut name) = (sys::CUuuid { bytes: [0; 16] }, [0; 256]);
         let (mut context, mut driver_version, mut granularity) = (ptr::null_mut(), 0, 0);
-        let mut memory_bytes = 0;
+        let (mut memory_bytes, mut shares_memory) = (0, 0);
         // SAFETY: each call writes only the value or buffer that it is given, of the size stated.
         let started = (|| unsafe {
             call!(cuInit(0))?;
@@ -95,8 +129,14 @@ impl Device {
             call!(cuCtxSetCurrent(context))?;
             call!(cuCtxSetLimit(sys::CUlimit::CU_LIMIT_STACK_SIZE, STACK_BYTES))?;
             call!(cuCtxSetLimit(sys::CUlimit::CU_LIMIT_PRINTF_FIFO_SIZE, PRINTF_BYTES))?;
+            let shares = CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
+            get_attribute(&mut shares_memory, shares as c_int, ORDINAL);
             let least = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-            call!(cuMemGetAllocationGranularity(&mut granularity, &Self::own_memory(), least))
+            call!(cuMemGetAllocationGranularity(
+                &mut granularity,
+                &properties(shares_memory != 0),
+                least
+            ))
         })();
         started.with_context(|| format!("the broker cannot use {uuid}"))?;
         ensure!(found.bytes.map(|byte| byte as u8) == uuid.0, "the driver does not show {uuid}");
@@ -112,7 +152,18 @@ impl Device {
         // SAFETY: the buffer's last byte is still zero.
         let name = unsafe { CStr::from_ptr(name.as_ptr()) }.to_string_lossy().into();
         let memory_bytes = memory_bytes as u64;
-        Ok(Self { uuid, granularity, memory_bytes, name, driver_version, attributes, context })
+        let (linked, shares_memory) = (linked_gpus(), shares_memory != 0);
+        Ok(Self {
+            uuid,
+            granularity,
+            memory_bytes,
+            linked,
+            shares_memory,
+            name,
+            driver_version,
+            attributes,
+            context,
+        })
     }
 
     pub fn make_current(&self) -> driver::Result {
@@ -131,15 +182,12 @@ impl Device {
         }
     }
 
-    pub fn own_memory() -> sys::CUmemAllocationProp {
-        sys::CUmemAllocationProp {
-            type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
-            requestedHandleTypes: sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_NONE,
-            location: Self::location(),
-            win32HandleMetaData: ptr::null_mut(),
-            // SAFETY: they are all numbers, and zero asks for nothing special.
-            allocFlags: unsafe { std::mem::zeroed() },
-        }
+    pub fn own_memory(&self) -> sys::CUmemAllocationProp {
+        properties(self.shares_memory)
+    }
+
+    pub fn is_linked(&self, gpu: GpuUuid) -> bool {
+        self.shares_memory && self.linked.contains(&gpu)
     }
 
     pub fn as_seen_with(&self, memory: &Allowance) -> gpushare_channel::Device {

@@ -1,7 +1,9 @@
 //! What all the threads of one GPU's worker share.
 
 mod device;
-mod reservation;
+pub mod mapping;
+mod mirror;
+mod registered;
 mod signals;
 mod streams;
 mod watchdog;
@@ -20,7 +22,8 @@ use gpushare_channel::Board;
 use gpushare_units::GpuUuid;
 
 pub use self::device::Device;
-pub use self::reservation::Reservation;
+pub use self::mirror::Mirror;
+pub use self::registered::Registered;
 pub use self::signals::Signal;
 pub use self::streams::{HARDWARE_QUEUES, Lent};
 pub use self::watchdog::{GRACE, Pulse, Suspect};

@@ -150,7 +150,7 @@ impl Gpu {
                 "this GPU's broker is restarting because {why}; device memory is lost, so reset the \
                  context or run again"
             );
-            tenant.end(CUDA_ERROR_UNKNOWN, &line);
+            tenant.members.end(CUDA_ERROR_UNKNOWN, &line);
         }
         self.daemon.tell(Incident { kind: IncidentKind::Restart, sandbox, message });
         exit(1)

@@ -2,19 +2,21 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 
 use gpushare_channel::limits::{MOST_ALLOCATIONS, MOST_PINNED_BUFFERS, MOST_PINNED_BYTES};
 use gpushare_channel::{Answer, Broken, SharedMemory};
 use gpushare_cuda_abi::driver::*;
-use gpushare_heap::{ALIGNMENT, block_of};
+use gpushare_heap::block_of;
 use gpushare_units::Bytes;
 
 use super::Process;
-use super::holdings::{Bound, Pinned};
+use super::holdings::{Bound, Buffer, Pinned};
 use super::lanes::{Engine, Flight};
-use super::memory::{Lack, Memory, chunk_bytes};
+use super::memory::{Lack, Layout, Memory, Spot, chunk_bytes};
 use super::stop::{Stop, Trouble};
 use crate::driver::call;
+use crate::loan::Loan;
 use crate::refusal::Refusal;
 use crate::tenant::Shortage;
 
@@ -23,9 +25,13 @@ const LONG_TO_PIN: u64 = 256 << 20;
 const NO_STREAM: usize = usize::MAX;
 
 impl Process {
-    fn trouble(&self, asked: u64, lack: Lack) -> Trouble {
+    pub(super) fn trouble(&self, asked: u64, lack: Lack) -> Trouble {
         match lack {
             Lack::Of(shortage) => self.tenant.refuse(asked, shortage).into(),
+            Lack::Layout => {
+                let line = "the device's driver cannot give it the addresses that it has";
+                Refusal::new(CUDA_ERROR_NOT_SUPPORTED, line).into()
+            }
             Lack::Driver(error) => error.into(),
         }
     }
@@ -33,16 +39,28 @@ impl Process {
     /// Opens the window, at its first use.
     pub(super) fn bind(&mut self) -> Result<&mut Bound, Trouble> {
         if self.holdings.bound.is_none() {
-            let asked = chunk_bytes(&self.tenant);
-            let memory = Memory::open(&self.tenant).map_err(|lack| self.trouble(asked, lack))?;
-            let signal = self.gpu.signals.take()?;
-            let signal = signal.ok_or_else(|| self.trouble(asked, Lack::Of(Shortage::Gpu)))?;
-            let staging = Pinned::staging(&self.board).map_err(Refusal::from)?;
-            let scratch = memory.scratch();
-            self.holdings.bound = Some(Bound { memory, signal, staging });
-            self.zero(&[scratch])?;
+            self.bind_to(Memory::open(&self.tenant))?;
         }
         Ok(self.holdings.bound.as_mut().expect("it has just been bound"))
+    }
+
+    pub(super) fn bind_at(
+        &mut self,
+        layout: Layout,
+        lease: Option<OwnedFd>,
+    ) -> Result<(), Trouble> {
+        self.bind_to(Memory::open_at(&self.tenant, layout, lease))
+    }
+
+    fn bind_to(&mut self, opened: Result<Memory, Lack>) -> Result<(), Trouble> {
+        let asked = chunk_bytes(&self.tenant);
+        let memory = opened.map_err(|lack| self.trouble(asked, lack))?;
+        let signal = self.gpu.signals.take()?;
+        let signal = signal.ok_or_else(|| self.trouble(asked, Lack::Of(Shortage::Gpu)))?;
+        let staging = Pinned::staging(&self.board).map_err(Refusal::from)?;
+        let scratch = memory.scratch();
+        self.holdings.bound = Some(Bound { memory, signal, staging });
+        Ok(self.zero(&[scratch])?)
     }
 
     pub(super) fn memory_info(&self) -> Answer {
@@ -55,7 +73,7 @@ impl Process {
         Answer::Memory { free: if used > total { 0 } else { free }, total }
     }
 
-    pub(super) fn allocate(&mut self, bytes: u64) -> Result<Answer, Trouble> {
+    pub(super) fn allocate(&mut self, bytes: u64, spot: Spot) -> Result<Answer, Trouble> {
         if bytes == 0 {
             return Err(Refusal::silent(CUDA_ERROR_INVALID_VALUE).into());
         }
@@ -64,7 +82,7 @@ impl Process {
                 format!("a sandboxed process can hold at most {MOST_ALLOCATIONS} allocations");
             return Err(Refusal::new(CUDA_ERROR_OUT_OF_MEMORY, line).into());
         }
-        let address = self.take_block(bytes, ALIGNMENT)?.start;
+        let address = self.take_block(bytes, spot)?.start;
         self.holdings.spans.allocations.insert(address, bytes);
         Ok(Answer::Span { address, bytes })
     }
@@ -77,11 +95,11 @@ impl Process {
     }
 
     /// It holds zeroes, or what this process left there. `bytes` is not zero.
-    pub(super) fn take_block(&mut self, bytes: u64, alignment: u64) -> Result<Range<u64>, Trouble> {
+    pub(super) fn take_block(&mut self, bytes: u64, spot: Spot) -> Result<Range<u64>, Trouble> {
         let tenant = self.tenant.clone();
-        let mut taken = self.bind()?.memory.take(&tenant, bytes, alignment);
+        let mut taken = self.bind()?.memory.take(&tenant, bytes, spot);
         if taken.is_err() && self.reclaim()? {
-            taken = self.bind()?.memory.take(&tenant, bytes, alignment);
+            taken = self.bind()?.memory.take(&tenant, bytes, spot);
         }
         let (block, fresh) = taken.map_err(|lack| self.trouble(bytes, lack))?;
         if !fresh.is_empty() {
@@ -145,6 +163,14 @@ impl Process {
 
     pub(super) fn pin(&mut self) -> Result<Answer, Trouble> {
         let file = self.await_file()?;
+        let mut buffer = self.adopt_pinned(file)?;
+        // The hub lends a leg what is only lent to it.
+        buffer.loan.is_ours = !self.tenant.is_leg;
+        Ok(Answer::Handle { handle: self.holdings.pinned.insert(buffer) })
+    }
+
+    /// Its loan is not yet ours.
+    pub(super) fn adopt_pinned(&mut self, file: OwnedFd) -> Result<Buffer, Trouble> {
         let bytes = SharedMemory::size_of(&file).map_err(|_| Stop::from(Broken))?;
         let tenant = self.tenant.clone();
         let take = || Some([tenant.pinned_buffers.take(1)?, tenant.pinned_bytes.take(bytes)?]);
@@ -162,14 +188,17 @@ impl Process {
         if bytes > LONG_TO_PIN {
             self.drain()?;
         }
-        let pinned = Pinned::buffer(memory, taken).map_err(Refusal::from)?;
-        Ok(Answer::Handle { handle: self.holdings.pinned.insert(pinned) })
+        let (pinned, mut loan) =
+            (Pinned::buffer(memory).map_err(Refusal::from)?, Loan::new(file, taken.into()));
+        loan.is_ours = false;
+        Ok(Buffer { number: self.gpu.new_id(), pinned, loan })
     }
 
     pub(super) fn unpin(&mut self, buffer: u32) -> Result<Answer, Trouble> {
-        let pinned = self.holdings.pinned.remove(buffer);
-        let pinned = pinned.ok_or(Refusal::silent(CUDA_ERROR_INVALID_VALUE))?;
-        self.holdings.leftovers.pinned.push(pinned);
+        let buffer = self.holdings.pinned.remove(buffer);
+        let Buffer { pinned, loan, .. } =
+            buffer.ok_or(Refusal::silent(CUDA_ERROR_INVALID_VALUE))?;
+        self.holdings.leftovers.pinned.push((pinned, Some(loan)));
         Ok(Answer::Done)
     }
 

@@ -3,9 +3,11 @@
 use gpushare_channel::limits::LONGEST_MESSAGE;
 use gpushare_channel::{Answer, Call};
 use gpushare_cuda_abi::driver::*;
+use gpushare_heap::ALIGNMENT;
 
 use super::Process;
 use super::kernel::Kernel;
+use super::memory::Spot;
 use super::stop::{Stop, Trouble};
 use crate::driver;
 use crate::refusal::Refusal;
@@ -33,14 +35,14 @@ impl Process {
         }
     }
 
-    fn carry_out(&mut self, call: Call<'_>) -> Result<Answer, Trouble> {
+    pub(super) fn carry_out(&mut self, call: Call<'_>) -> Result<Answer, Trouble> {
         Ok(match call {
             Call::Bind => {
                 let heap = self.bind()?.memory.window.heap();
                 Answer::Span { address: heap.start, bytes: heap.end - heap.start }
             }
             Call::MemoryInfo => self.memory_info(),
-            Call::Allocate { bytes } => self.allocate(bytes)?,
+            Call::Allocate { bytes } => self.allocate(bytes, Spot::Aligned(ALIGNMENT))?,
             Call::Free { address } => self.free(address)?,
             Call::Pin => self.pin()?,
             Call::Unpin { buffer } => self.unpin(buffer)?,
@@ -56,18 +58,10 @@ impl Process {
                 let blocks = self.kernel(kernel)?.occupancy(positive(threads)?, shared);
                 Answer::Number { number: blocks.map_err(passed_on)?.into() }
             }
-            Call::Elapsed { from, to } => {
-                let stamp = |stamp| {
-                    self.holdings
-                        .stamps
-                        .get(&stamp)
-                        .ok_or(Refusal::silent(CUDA_ERROR_INVALID_HANDLE))
-                };
-                let milliseconds =
-                    stamp(to)?.milliseconds_since(stamp(from)?).map_err(passed_on)?;
-                Answer::Number { number: (f64::from(milliseconds) * 1e6) as i64 }
-            }
-            Call::Leg { .. } => return Err(Refusal::silent(CUDA_ERROR_NOT_SUPPORTED).into()),
+            Call::Elapsed { from, to } => Answer::Number {
+                number: self.holdings.stamps.elapsed(from, to).map_err(passed_on)?,
+            },
+            Call::Leg { call } => self.leg_call(call)?,
             Call::TakePrinted => {
                 let text = self.tray.take(TEXT_IN_AN_ANSWER);
                 self.board.set_printed(self.tray.has_text());

@@ -32,16 +32,16 @@ impl Holdings {
             ))
         };
         if buffer == Place::DEVICE {
-            let within = self.spans.contain(at, bytes);
-            let end = within.then(|| End::Device(at + piece.offset_in(place)));
+            let end =
+                self.spans.locate(at, bytes).map(|at| End::Device(at + piece.offset_in(place)));
             return end.ok_or_else(|| outside("one allocation"));
         }
         let pinned = match buffer {
             Place::STAGING => self.bound.as_ref().map(|bound| &bound.staging),
-            _ => self.pinned.get(buffer),
+            _ => self.pinned.get(buffer).map(|buffer| &buffer.pinned),
         };
         let pinned = pinned.ok_or_else(|| Stop::bad_handle("host buffer", buffer))?;
-        let start = pinned.part(at, bytes).ok_or_else(|| outside("its host buffer"))?;
+        let start = pinned.registered.part(at, bytes).ok_or_else(|| outside("its host buffer"))?;
         Ok(End::Host(start.wrapping_add(piece.offset_in(place) as usize).cast()))
     }
 
@@ -53,10 +53,15 @@ impl Holdings {
                 (Source::Place(from), _) => {
                     copy(to, (self.end(transfer, piece, from)?, from.pitch), piece, on)
                 }
+                (Source::Peer(peer), (End::Device(at), _)) => {
+                    let from = self.mirrors.get(&peer).and_then(|it| it.find(at, piece.width));
+                    let from = from.ok_or_else(|| Stop::bad_handle("peer", peer))?;
+                    copy(to, (End::Device(from), 0), piece, on)
+                }
                 (Source::Value { value, element }, (End::Device(to), pitch)) => {
                     fill((to, pitch), value, element, piece, on)
                 }
-                (Source::Value { .. }, _) => unreachable!("a fill is made only for the device"),
+                _ => unreachable!("a fill or a pull is made only for the device"),
             }
         }?)
     }

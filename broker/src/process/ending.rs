@@ -1,15 +1,18 @@
 //! Stops a process's kernels, tells it why, and frees what it had.
 
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use gpushare_channel::limits::LONGEST_MESSAGE;
 
 use super::Process;
+use super::holdings::Buffer;
 use super::stop::Stop;
 use super::waits::nap_since;
 use crate::allowance::Taken;
 use crate::driver;
 use crate::gpu::GRACE;
+use crate::loan::Loan;
 use crate::refusal::Refusal;
 
 /// About what a socket has room for.
@@ -18,8 +21,13 @@ const LAST_TEXT: usize = 4 * LONGEST_MESSAGE;
 const FAREWELL: Duration = Duration::from_millis(20);
 
 impl Process {
-    pub(super) fn end(mut self, stop: Stop, seat: Taken) {
-        self.ask = None;
+    /// Gives what the process has lent, and may still read.
+    pub(super) fn end(mut self, stop: Stop, seat: Taken) -> Vec<Loan> {
+        let is_ours = self.board.is_ours();
+        if !is_ours {
+            self.board.let_go();
+        }
+        (self.ask, self.errand, self.errands) = (None, None, mpsc::channel().1);
         if let Err(fault) = self.stop_kernels() {
             self.gpu.restart_after_fault(fault, self.lanes.suspects(&self.tenant.name));
         }
@@ -37,8 +45,14 @@ impl Process {
         let holdings = &mut self.holdings;
         holdings.kernels = Default::default();
         holdings.leftovers.modules.extend(holdings.modules.drain());
-        holdings.leftovers.pinned.extend(holdings.pinned.drain());
-        holdings.leftovers.pinned.extend(holdings.bound.take().map(|bound| bound.staging));
+        holdings.mirrors.clear();
+        holdings.leftovers.pinned.extend(holdings.bound.take().map(|bound| (bound.staging, None)));
+        let mut loans = Vec::new();
+        for Buffer { pinned, mut loan, .. } in holdings.pinned.drain() {
+            holdings.leftovers.pinned.push((pinned, None));
+            loan.is_ours &= is_ours;
+            loans.push(loan);
+        }
 
         // On a quiet GPU the process hears of its end only once all of its quota is back.
         let (began, mut seat) = (Instant::now(), Some(seat));
@@ -51,7 +65,7 @@ impl Process {
                 self.board.hang_up();
             }
             if is_clear {
-                return;
+                return loans;
             }
             nap_since(began);
         }

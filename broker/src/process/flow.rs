@@ -1,6 +1,5 @@
 //! Moves a process's work from its queues to the device as its budget allows, and sees it end.
 
-use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use super::Process;
 use super::lanes::{Engine, Flight};
 use super::queues::Op;
 use super::stop::Stop;
-use crate::driver::{self, Event};
+use crate::driver;
 
 /// How much copying to or from the host may be queued. It is not budgeted, but others wait for it.
 const BUS_DEPTH: Duration = Duration::from_millis(4);
@@ -130,7 +129,8 @@ impl Process {
             Some(Op::Transfer(transfer)) if !transfer.is_on_device() => Engine::Bus,
             Some(Op::Transfer(_) | Op::Launch { .. }) => Engine::Compute,
         };
-        if !self.lanes.can_follow(stream, engine) {
+        let is_launch = matches!(self.queues.first(stream), Some(Op::Launch { .. }));
+        if !self.lanes.can_follow(stream, engine) || self.is_withheld(stream, is_launch, now) {
             return Ok(false);
         }
         let is_admitted = self.admit(stream, engine, now, round);
@@ -203,10 +203,7 @@ impl Process {
                 }
             }
             Some(&mut Op::Stamp(stamp)) => {
-                let event = match holdings.stamps.entry(stamp) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => new.insert(Event::timed()?),
-                };
+                let event = holdings.stamps.event_to_record(stamp)?;
                 lanes.issue(stream, now, flight, |on| event.record(on))?;
             }
             Some(Op::Hold | Op::After { .. }) | None => unreachable!("a wait is never issued"),

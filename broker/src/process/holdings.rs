@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gpushare_channel::{Board, STAGING_BYTES, SharedMemory};
-use rustc_hash::FxHashMap;
 
 use super::kernel::Kernel;
 use super::memory::Memory;
 use super::modules::Module;
+use super::stamps::Stamps;
 use super::table::Table;
-use crate::allowance::Taken;
-use crate::driver::{self, Event, call};
-use crate::gpu::Signal;
+use crate::driver;
+use crate::gpu::{Mirror, Registered, Signal};
+use crate::loan::Loan;
 
 /// Every tenant is held meanwhile.
 const CLEARING: Duration = Duration::from_millis(50);
@@ -24,10 +24,12 @@ const CLEARING: Duration = Duration::from_millis(50);
 pub struct Holdings {
     pub bound: Option<Bound>,
     pub spans: Spans,
-    pub pinned: Table<Pinned>,
+    pub pinned: Table<Buffer>,
     pub modules: Table<Module>,
     pub kernels: Table<Rc<Kernel>>,
-    pub stamps: FxHashMap<u32, Event>,
+    pub stamps: Stamps,
+    /// Of a leg's peers.
+    pub mirrors: BTreeMap<u32, Mirror>,
     pub leftovers: Leftovers,
 }
 
@@ -42,7 +44,7 @@ pub struct Bound {
 #[derive(Default)]
 pub struct Leftovers {
     pub modules: Vec<Module>,
-    pub pinned: Vec<Pinned>,
+    pub pinned: Vec<(Pinned, Option<Loan>)>,
 }
 
 impl Leftovers {
@@ -53,11 +55,11 @@ impl Leftovers {
     /// Drops as many as fit in one pause. Freeing pages is slow and needs none, so their mappings are
     /// given back, to be dropped after it.
     #[must_use]
-    pub fn clear_some(&mut self) -> Vec<Mapping> {
+    pub fn clear_some(&mut self) -> Vec<(Mapping, Option<Loan>)> {
         let (began, mut mappings) = (Instant::now(), Vec::new());
         while !self.is_empty() && began.elapsed() < CLEARING {
             match self.pinned.pop() {
-                Some(pinned) => mappings.push(pinned.mapping),
+                Some((pinned, loan)) => mappings.push((pinned.mapping, loan)),
                 None => drop(self.modules.pop()),
             }
         }
@@ -70,35 +72,47 @@ impl Leftovers {
 pub struct Spans {
     /// Each one's start and size.
     pub allocations: BTreeMap<u64, u64>,
-    /// Likewise, with its module.
-    pub variables: BTreeMap<u64, (u64, u32)>,
+    /// By the addresses that the process knows them at.
+    pub variables: BTreeMap<u64, Variable>,
+}
+
+pub struct Variable {
+    pub bytes: u64,
+    pub module: u32,
+    /// A constant is wherever this device's driver has put it.
+    pub on_device: u64,
 }
 
 impl Spans {
-    pub fn contain(&self, at: u64, bytes: u64) -> bool {
-        let fits = |start: u64, size: u64| {
-            size.checked_sub(bytes).is_some_and(|slack| at - start <= slack)
+    /// The device's address for a range that lies within one of them.
+    pub fn locate(&self, at: u64, bytes: u64) -> Option<u64> {
+        let within = |start: u64, size: u64, on_device: u64| {
+            (at - start <= size.checked_sub(bytes)?).then(|| on_device + (at - start))
         };
-        let (mut allocation, mut variable) =
-            (self.allocations.range(..=at), self.variables.range(..=at));
-        allocation.next_back().is_some_and(|(&start, &size)| fits(start, size))
-            || variable.next_back().is_some_and(|(&start, &(size, _))| fits(start, size))
+        let allocation = self.allocations.range(..=at).next_back();
+        allocation.and_then(|(&start, &size)| within(start, size, start)).or_else(|| {
+            let (&start, variable) = self.variables.range(..=at).next_back()?;
+            within(start, variable.bytes, variable.on_device)
+        })
     }
+}
+
+pub struct Buffer {
+    pub number: u64,
+    pub pinned: Pinned,
+    pub loan: Loan,
 }
 
 /// The process's own host memory, registered with the driver.
 pub struct Pinned {
     /// It is dropped before the mapping.
-    start: Registered,
-    bytes: u64,
+    pub registered: Registered,
     mapping: Mapping,
 }
 
-struct Registered(*mut u8);
-
 pub enum Mapping {
     Staging { _board: Arc<Board> },
-    Buffer { _memory: SharedMemory, _taken: [Taken; 2] },
+    Buffer { _memory: SharedMemory },
 }
 
 impl Pinned {
@@ -106,30 +120,13 @@ impl Pinned {
         Self::new(board.staging(), STAGING_BYTES, Mapping::Staging { _board: board.clone() })
     }
 
-    pub fn buffer(memory: SharedMemory, taken: [Taken; 2]) -> driver::Result<Self> {
-        Self::new(
-            memory.start(),
-            memory.bytes(),
-            Mapping::Buffer { _memory: memory, _taken: taken },
-        )
+    pub fn buffer(memory: SharedMemory) -> driver::Result<Self> {
+        Self::new(memory.start(), memory.bytes(), Mapping::Buffer { _memory: memory })
     }
 
     fn new(start: *mut u8, bytes: usize, mapping: Mapping) -> driver::Result<Self> {
-        // SAFETY: the mapping covers the range, and is kept until it is unregistered. A kernel
-        // cannot reach it, as it lies in no window.
-        unsafe { call!(cuMemHostRegister_v2(start.cast(), bytes, 0)) }?;
-        Ok(Self { start: Registered(start), bytes: bytes as u64, mapping })
-    }
-
-    pub fn part(&self, at: u64, bytes: u64) -> Option<*mut u8> {
-        (at.checked_add(bytes)? <= self.bytes).then(|| self.start.0.wrapping_add(at as usize))
-    }
-}
-
-impl Drop for Registered {
-    fn drop(&mut self) {
-        // SAFETY: we registered it, and nothing is on the device.
-        let _ = unsafe { call!(cuMemHostUnregister(self.0.cast())) };
+        // SAFETY: the mapping covers the range, and is kept until it is unregistered, in a pause.
+        Ok(Self { registered: unsafe { Registered::new(start, bytes) }?, mapping })
     }
 }
 
@@ -141,15 +138,17 @@ mod tests {
     fn a_range_must_lie_within_one_span() {
         let spans = Spans {
             allocations: [(1000, 24), (1024, 8)].into(),
-            variables: [(5000, (4, 0))].into(),
+            variables: [(5000, Variable { bytes: 4, module: 0, on_device: 9000 })].into(),
         };
-        for (at, bytes) in [(1000, 24), (1023, 1), (1024, 8), (5002, 2)] {
-            assert!(spans.contain(at, bytes), "{at} {bytes}");
+        for (at, bytes, found) in
+            [(1000, 24, 1000), (1023, 1, 1023), (1024, 8, 1024), (5002, 2, 9002)]
+        {
+            assert_eq!(spans.locate(at, bytes), Some(found));
         }
         for (at, bytes) in
             [(999, 2), (1023, 2), (1032, 1), (5002, 3), (1001, u64::MAX), (u64::MAX, 2)]
         {
-            assert!(!spans.contain(at, bytes), "{at} {bytes}");
+            assert_eq!(spans.locate(at, bytes), None, "{at} {bytes}");
         }
     }
 }

@@ -103,6 +103,28 @@ impl Kernel {
         Ok(())
     }
 
+    /// The most threads and dynamic shared memory that a launch may have.
+    pub fn allowed(&self) -> (u32, u32) {
+        (self.limits.get().threads, self.limits.get().shared)
+    }
+
+    /// Makes those what they were on another device, or says why they cannot be.
+    pub fn allow(&self, threads: u32, shared: u32) -> Result<(), String> {
+        let (name, (most_threads, most_shared)) = (&self.name, self.allowed());
+        if threads > most_threads {
+            return Err(format!(
+                "kernel {name} may have {threads} threads in a block where it is, and only {most_threads} there"
+            ));
+        }
+        if shared > most_shared && self.allow_shared(shared as i32).is_err() {
+            return Err(format!(
+                "kernel {name} cannot have its {shared} bytes of shared memory there"
+            ));
+        }
+        self.limits.set(ShapeLimits { threads, shared, ..self.limits.get() });
+        Ok(())
+    }
+
     pub fn occupancy(&self, threads: i32, shared: u32) -> driver::Result<i32> {
         let (mut blocks, function, shared) = (0, self.function, shared as usize);
         // SAFETY: the function is loaded, and it writes one number.

@@ -97,6 +97,14 @@ impl Lanes {
         self.flights().any(|flight| flight.engine == Engine::Compute)
     }
 
+    pub fn has_kernel(&self) -> bool {
+        self.flights().any(|flight| flight.kernel.is_some())
+    }
+
+    pub fn has_copy(&self) -> bool {
+        self.flights().any(|flight| flight.engine == Engine::Bus)
+    }
+
     fn of(&self, stream: usize) -> Option<&Lane> {
         self.lanes.iter().find(|lane| lane.owner == stream)
     }

@@ -4,6 +4,7 @@
 //! progress, naps while the device works, and sleeps when there is nothing to do.
 
 mod allocate;
+mod arriving;
 mod calls;
 mod copies;
 mod ending;
@@ -11,10 +12,15 @@ mod flow;
 mod holdings;
 mod kernel;
 mod lanes;
+mod leaving;
+mod leg;
 mod memory;
 mod modules;
+mod portrait;
 mod queues;
+mod stamps;
 mod stop;
+mod symbols;
 mod table;
 mod transfer;
 mod waits;
@@ -23,21 +29,29 @@ use std::convert::Infallible;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use gpushare_budget::ProcessId;
 use gpushare_channel::{Board, Broken, Reader, Request, Rest, decode};
 use gpushare_cuda_abi::driver::CUDA_ERROR_UNKNOWN;
 
+pub use self::arriving::{Step, Steps};
 use self::flow::Standing;
 use self::holdings::Holdings;
 use self::lanes::Lanes;
+pub use self::leaving::Errand;
+#[allow(unused_imports)]
+pub use self::memory::chunk_for;
+pub use self::portrait::{Files, Key, Portrait};
 use self::queues::Queues;
 use self::stop::Stop;
-use self::waits::Ask;
+pub use self::waits::{Ask, nap_since};
 use crate::allowance::Taken;
 use crate::gpu::{Gpu, Pulse};
+use crate::loan::Loan;
 use crate::lock;
+use crate::members::{Absence, Member};
 use crate::printed::Tray;
 use crate::refusal::Refusal;
 use crate::tenant::Tenant;
@@ -70,16 +84,30 @@ pub struct Process {
     ask: Option<Ask>,
     tray: Tray,
     pulse: Pulse,
+    errands: Receiver<Errand>,
+    /// One that waits for its work on the device to end.
+    errand: Option<Errand>,
 }
 
-impl Process {
-    /// `seat` is its place among the tenant's processes.
-    pub fn run(id: ProcessId, tenant: Arc<Tenant>, reader: Reader, seat: Taken) {
+/// A process that has been let in, and is yet to have its thread.
+pub struct Newcomer {
+    id: ProcessId,
+    tenant: Arc<Tenant>,
+    reader: Reader,
+    /// Its place among the tenant's processes.
+    seat: Taken,
+    errands: Receiver<Errand>,
+}
+
+impl Newcomer {
+    /// With `steps`, it is on its way from another device.
+    pub fn run(self, steps: Option<Steps>) -> Vec<Loan> {
+        let Self { id, tenant, reader, seat, errands } = self;
         // By default a nap may last 50 us longer than it was meant to.
         let _ = rustix::thread::set_current_timer_slack(NonZero::new(1000));
         let gpu = tenant.gpu;
         lock(&gpu.boards).insert(id, reader.board().clone());
-        let mut process = Self {
+        let mut process = Process {
             id,
             gpu,
             board: reader.board().clone(),
@@ -92,22 +120,40 @@ impl Process {
             ask: None,
             tray: gpu.printer.tray(),
             pulse: gpu.watchdog.pulse(&tenant.name),
-            tenant,
+            tenant: tenant.clone(),
+            errands,
+            errand: None,
         };
         // Memory must not be unmapped under running kernels, even after a mistake of ours.
-        let Err(stop) = catch_unwind(AssertUnwindSafe(|| process.serve())).unwrap_or_else(|_| {
-            let line = "the broker has failed in serving this process; its log says where";
-            Err(Stop::Failed(Refusal::new(CUDA_ERROR_UNKNOWN, line), None))
-        });
+        let Err(stop) =
+            catch_unwind(AssertUnwindSafe(|| process.serve(steps))).unwrap_or_else(|_| {
+                let line = "the broker has failed in serving this process; its log says where";
+                Err(Stop::Failed(Refusal::new(CUDA_ERROR_UNKNOWN, line), None))
+            });
         lock(&gpu.boards).remove(&id);
-        process.end(stop, seat);
+        let loans = process.end(stop, seat);
+        tenant.members.leave(id);
+        loans
+    }
+}
+
+impl Process {
+    pub fn enter(tenant: &Arc<Tenant>, reader: Reader, seat: Taken) -> Result<Newcomer, Absence> {
+        let (id, (sender, errands)) = (tenant.gpu.new_id(), mpsc::channel());
+        tenant.members.enter(id, Member { board: reader.board().clone(), errands: sender })?;
+        Ok(Newcomer { id, tenant: tenant.clone(), reader, seat, errands })
     }
 
-    fn serve(&mut self) -> Result<Infallible, Stop> {
+    fn serve(&mut self, steps: Option<Steps>) -> Result<Infallible, Stop> {
         self.gpu.device.make_current()?;
+        steps.map_or(Ok(()), |steps| self.arrive(steps))?;
         let (mut message, mut progressed_at) = (Vec::new(), Instant::now());
         let mut burst_at: Option<Instant> = None;
-        while !self.board.is_over() {
+        loop {
+            self.run_errands()?;
+            if self.board.is_over() {
+                return Err(Stop::HungUp);
+            }
             burst_at.take_if(|at| at.elapsed() >= GATHER);
             let is_due = burst_at.is_none() || self.reader.is_behind();
             let count = if is_due { self.read_requests(&mut message)? } else { 0 };
@@ -123,7 +169,6 @@ impl Process {
                 self.rest(progressed_at.elapsed(), round.is_held)?;
             }
         }
-        Err(Stop::HungUp)
     }
 
     /// Tells how many there were.

@@ -1,7 +1,7 @@
-//! The calls that load a process's code, and look things up in it.
+//! The calls that load and unload a process's code.
 #![allow(unsafe_code)]
 
-use std::ffi::CString;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
 use std::rc::Rc;
@@ -12,13 +12,16 @@ use cudarc::driver::sys;
 use gpushare_channel::limits::{MOST_CODE_BYTES, MOST_MODULES, MOST_PTX_BYTES};
 use gpushare_channel::{Answer, SharedMemory};
 use gpushare_cuda_abi::driver::*;
-use gpushare_fence_abi::{Constants, Report};
+use gpushare_fence_abi::Constants;
 use gpushare_units::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::Process;
-use super::kernel::{Kernel, short};
+use super::kernel::Kernel;
+use super::memory::Spot;
+use super::portrait::{KernelPortrait, ModulePortrait};
 use super::stop::Trouble;
+use super::table::Table;
 use crate::allowance::Taken;
 use crate::code::Compiled;
 use crate::driver::call;
@@ -27,14 +30,43 @@ use crate::refusal::Refusal;
 use crate::tenant::Shortage;
 
 pub struct Module {
-    raw: sys::CUmodule,
-    code: Arc<Compiled>,
+    pub raw: sys::CUmodule,
+    pub number: u64,
+    pub code: Arc<Compiled>,
+    /// The tenant's own pages, kept for another device to compile.
+    pub ptx: File,
     /// Its relocated variables, in the window.
-    globals: Option<Range<u64>>,
+    pub globals: Option<Range<u64>>,
     /// The handles of the kernels that have been looked up, by their index in the code.
-    kernels: FxHashMap<usize, u32>,
+    pub kernels: FxHashMap<usize, u32>,
+    /// Those that have been looked up.
+    pub variables: BTreeSet<String>,
     /// Its place among the tenant's modules, and its bytes on the host and on the device.
-    _taken: [Taken; 3],
+    taken: [Taken; 3],
+}
+
+/// Compiled and paid for.
+pub struct Prepared {
+    pub code: Arc<Compiled>,
+    ptx: File,
+    taken: [Taken; 3],
+}
+
+impl Module {
+    pub fn portrait(&self, kernels: &Table<Rc<Kernel>>) -> ModulePortrait {
+        let kernel = |(&index, &handle)| {
+            let (threads, shared) = kernels.get(handle)?.allowed();
+            Some(KernelPortrait { handle, index, threads, shared })
+        };
+        ModulePortrait {
+            number: self.number,
+            digest: self.code.digest,
+            charges: [self.taken[1].amount(), self.taken[2].amount()],
+            globals: self.globals.clone(),
+            kernels: self.kernels.iter().filter_map(kernel).collect(),
+            variables: self.variables.iter().cloned().collect(),
+        }
+    }
 }
 
 impl Drop for Module {
@@ -44,17 +76,42 @@ impl Drop for Module {
     }
 }
 
-fn not_found() -> Refusal {
-    Refusal::silent(CUDA_ERROR_NOT_FOUND)
-}
-
-fn no_module() -> Refusal {
+pub fn no_module() -> Refusal {
     Refusal::silent(CUDA_ERROR_INVALID_HANDLE)
 }
 
 impl Process {
     pub(super) fn load(&mut self) -> Result<Answer, Trouble> {
-        let ptx = File::from(self.await_file()?);
+        let (ptx, handle) = (self.await_file()?.into(), self.holdings.modules.next_handle());
+        self.load_as(handle, ptx, None).map(|_| Answer::Handle { handle })
+    }
+
+    /// Gives the block of its variables, which starts at `at` if that is given.
+    pub(super) fn load_as(
+        &mut self,
+        handle: u32,
+        ptx: File,
+        at: Option<u64>,
+    ) -> Result<Option<Range<u64>>, Trouble> {
+        self.bind()?;
+        let prepared = self.prepare(ptx, None)?;
+        let (bytes, alignment) = prepared.code.outline();
+        let spot = at.map_or(Spot::Aligned(alignment), Spot::At);
+        let globals = (bytes > 0).then(|| self.take_block(bytes, spot)).transpose()?;
+        globals.iter().try_for_each(|block| self.zero(std::slice::from_ref(block)))?;
+        let installed = self.install(handle, prepared, globals.clone());
+        if let Err(Trouble::Refused(_)) = installed {
+            globals.clone().into_iter().try_for_each(|block| self.give_back(block))?;
+        }
+        installed.map(|()| globals)
+    }
+
+    /// `charges` are its bytes on the host and on the device, if another device has set them.
+    pub(super) fn prepare(
+        &mut self,
+        ptx: File,
+        charges: Option<[u64; 2]>,
+    ) -> Result<Prepared, Trouble> {
         if !SharedMemory::size_of(&ptx).is_ok_and(|bytes| bytes <= MOST_PTX_BYTES) {
             let line =
                 format!("a sandbox takes at most {} of PTX in a module", Bytes(MOST_PTX_BYTES));
@@ -69,37 +126,29 @@ impl Process {
             Refusal::new(CUDA_ERROR_OUT_OF_MEMORY, line)
         };
         let module = self.take_or_reclaim(|| tenant.modules.take(1))?.ok_or_else(too_much)?;
-        self.bind()?;
-        let (code, module) = self.compile(ptx, module)?;
-        let host = self.take_or_reclaim(|| tenant.code_bytes.take(code.cubin.len() as u64))?;
-        let host = host.ok_or_else(too_much)?;
-        let device = self.take_or_reclaim(|| tenant.memory.take(code.device_bytes))?;
-        let device = device.ok_or_else(|| tenant.refuse(code.device_bytes, Shortage::Quota))?;
+        let (code, module, ptx) = self.compile(ptx, module)?;
+        let [on_host, on_device] = charges.unwrap_or([code.cubin.len() as u64, code.device_bytes]);
+        let host =
+            self.take_or_reclaim(|| tenant.code_bytes.take(on_host))?.ok_or_else(too_much)?;
+        let device = self.take_or_reclaim(|| tenant.memory.take(on_device))?;
+        let device = device.ok_or_else(|| tenant.refuse(on_device, Shortage::Quota))?;
         tenant.note_peak();
-
-        let alignment = code.globals.align.max(Constants::GLOBALS_ALIGN);
-        let bytes = Some(code.globals.bytes).filter(|&bytes| bytes > 0);
-        let globals = bytes.map(|bytes| self.take_block(bytes, alignment)).transpose()?;
-        globals.iter().try_for_each(|block| self.zero(std::slice::from_ref(block)))?;
-        let taken = [module, host, device];
-        match self.in_pause(|process| process.install(code, globals.clone(), taken))? {
-            Ok(module) => Ok(Answer::Handle { handle: self.holdings.modules.insert(module) }),
-            Err(refusal) => {
-                globals.into_iter().try_for_each(|block| self.give_back(block))?;
-                Err(refusal.into())
-            }
-        }
+        Ok(Prepared { code, ptx, taken: [module, host, device] })
     }
 
     /// On another thread, so that its kernels are tended meanwhile. The driver's compiler cannot be
     /// stopped, so that thread may outlive the process, and holds one of the tenant's modules.
-    fn compile(&mut self, ptx: File, module: Taken) -> Result<(Arc<Compiled>, Taken), Trouble> {
+    fn compile(
+        &mut self,
+        ptx: File,
+        module: Taken,
+    ) -> Result<(Arc<Compiled>, Taken, File), Trouble> {
         let (tenant, board) = (self.tenant.clone(), Arc::downgrade(&self.board));
         let compile = move || {
             let _one_at_a_time = lock(&tenant.compiling);
             let is_wanted = || board.upgrade().is_some_and(|board| !board.is_over());
             tenant.gpu.device.make_current()?;
-            Ok((tenant.gpu.compiler.compile(ptx, tenant.mode, &is_wanted)?, module))
+            Ok((tenant.gpu.compiler.compile(&ptx, tenant.mode, &is_wanted)?, module, ptx))
         };
         let failed = || Refusal::new(CUDA_ERROR_UNKNOWN, "the broker's compiler has failed");
         let thread = thread::Builder::new().name("compile".into()).spawn(compile);
@@ -108,12 +157,24 @@ impl Process {
         Ok(thread.join().unwrap_or_else(|_| Err(failed()))?)
     }
 
-    /// In a pause.
-    fn install(
+    /// It waits for a pause.
+    pub(super) fn install(
         &mut self,
-        code: Arc<Compiled>,
+        handle: u32,
+        prepared: Prepared,
         globals: Option<Range<u64>>,
-        _taken: [Taken; 3],
+    ) -> Result<(), Trouble> {
+        let module =
+            self.in_pause(|process| process.load_in_pause(handle, prepared, globals))??;
+        self.holdings.modules.put(handle, module);
+        Ok(())
+    }
+
+    fn load_in_pause(
+        &mut self,
+        handle: u32,
+        Prepared { code, ptx, taken }: Prepared,
+        globals: Option<Range<u64>>,
     ) -> Result<Module, Refusal> {
         let bound = self.holdings.bound.as_ref().expect("it is bound before it loads");
         let window = bound.memory.window;
@@ -122,86 +183,29 @@ impl Process {
             globals: globals.as_ref().map_or(window.heap().start, |block| block.start),
             report: bound.signal.report_address(),
             abort: bound.signal.abort_address(),
-            module: self.holdings.modules.next_handle(),
+            module: handle,
         };
         let (mut raw, stream) = (ptr::null_mut(), self.gpu.streams.borrow()?);
         // SAFETY: the driver made this image, from verified PTX. It writes one handle.
         unsafe { call!(cuModuleLoadData(&mut raw, code.cubin.as_ptr().cast())) }?;
-        let module = Module { raw, code, globals, kernels: FxHashMap::default(), _taken };
+        let (number, (kernels, variables)) = (self.gpu.new_id(), Default::default());
+        let module = Module { raw, number, code, ptx, globals, kernels, variables, taken };
         // SAFETY: the module is this code's, and its globals are mapped and zeroed.
         unsafe { module.code.install(raw, &constants, &self.tray, stream.raw()) }?;
         Ok(module)
     }
 
     pub(super) fn unload(&mut self, handle: u32) -> Result<Answer, Trouble> {
-        let module = self.holdings.modules.remove(handle).ok_or_else(no_module)?;
-        module.kernels.values().for_each(|&kernel| _ = self.holdings.kernels.remove(kernel));
-        self.holdings.spans.variables.retain(|_, &mut (_, owner)| owner != handle);
-        let globals = module.globals.clone();
-        self.holdings.leftovers.modules.push(module);
+        let globals = self.put_away_module(handle)?;
         globals.into_iter().try_for_each(|block| self.give_back(block))?;
         Ok(Answer::Done)
     }
 
-    pub(super) fn find_kernel(&mut self, module: u32, name: &str) -> Result<Answer, Refusal> {
-        let module = self.holdings.modules.get_mut(module).ok_or_else(no_module)?;
-        let mut kernels = module.code.kernels.iter().enumerate();
-        let (index, code) = kernels.find(|(_, it)| it.name == name).ok_or_else(not_found)?;
-        if let Some(line) = &code.refusal {
-            return Err(Refusal::new(CUDA_ERROR_NOT_SUPPORTED, line));
-        }
-        let handle = match module.kernels.get(&index) {
-            Some(&handle) => handle,
-            None => {
-                let (mut function, name) = (ptr::null_mut(), c_name(name)?);
-                // SAFETY: the module is loaded, and the function is the one that `code` describes.
-                unsafe {
-                    call!(cuModuleGetFunction(&mut function, module.raw, name.as_ptr()))?;
-                    code.confirm(function)?;
-                }
-                let kernel = Kernel::new(function, code, module.code.prints(), &self.gpu.device)?;
-                let handle = self.holdings.kernels.insert(Rc::new(kernel));
-                *module.kernels.entry(index).or_insert(handle)
-            }
-        };
-        let attributes = self.holdings.kernels.get(handle).ok_or_else(not_found)?.attributes()?;
-        let parameters = code.parameters.clone();
-        Ok(Answer::Kernel { kernel: gpushare_channel::Kernel { handle, parameters, attributes } })
+    /// Gives the block of its variables.
+    pub(super) fn put_away_module(&mut self, handle: u32) -> Result<Option<Range<u64>>, Refusal> {
+        let module = self.holdings.modules.remove(handle).ok_or_else(no_module)?;
+        module.kernels.values().for_each(|&kernel| _ = self.holdings.kernels.remove(kernel));
+        self.holdings.spans.variables.retain(|_, variable| variable.module != handle);
+        Ok(self.holdings.leftovers.modules.push_mut(module).globals.clone())
     }
-
-    /// Only the tenant's own variables are found, and none that the fence relies on.
-    pub(super) fn find_variable(&mut self, handle: u32, name: &str) -> Result<Answer, Refusal> {
-        let module = self.holdings.modules.get(handle).ok_or_else(no_module)?;
-        let relocated = module.code.globals.variables.iter().find(|it| it.name == name);
-        let (address, bytes) = match (relocated, &module.globals) {
-            (Some(it), Some(block))
-                if it.offset.saturating_add(it.bytes) <= block.end - block.start =>
-            {
-                (block.start + it.offset, it.bytes)
-            }
-            _ if module.code.constants.iter().any(|it| it == name) => {
-                let (mut address, mut bytes, name) = (0, 0, c_name(name)?);
-                // SAFETY: the module is loaded, and it writes an address and a size.
-                unsafe {
-                    call!(cuModuleGetGlobal_v2(&mut address, &mut bytes, module.raw, name.as_ptr()))
-                }?;
-                (address, bytes as u64)
-            }
-            _ => return Err(not_found()),
-        };
-        if bytes > 0 {
-            self.holdings.spans.variables.insert(address, (bytes, handle));
-        }
-        Ok(Answer::Span { address, bytes })
-    }
-
-    pub(super) fn reporter(&self, Report { module, kernel, .. }: Report) -> &str {
-        let module = self.holdings.modules.get(module);
-        let kernel = module.and_then(|module| module.code.kernels.get(kernel as usize));
-        kernel.map_or("of an unloaded module", |kernel| short(&kernel.name))
-    }
-}
-
-fn c_name(name: &str) -> Result<CString, Refusal> {
-    CString::new(name).map_err(|_| not_found())
 }

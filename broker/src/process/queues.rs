@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use gpushare_channel::limits::{MOST_QUEUED, MOST_QUEUED_BYTES, MOST_STAMPS, MOST_STREAMS};
-use gpushare_channel::{Shape, Work};
+use gpushare_channel::{Broken, Field, Shape, Work};
 
 use super::stop::Stop;
 use super::transfer::Transfer;
@@ -38,6 +38,20 @@ fn within(kind: &str, handle: u32, most: usize) -> Result<usize, Stop> {
     Some(handle as usize).filter(|&it| it < most).ok_or_else(|| Stop::bad_handle(kind, handle))
 }
 
+impl Op {
+    fn as_work(&self) -> Work<'_> {
+        match *self {
+            Self::Launch { kernel, shape, ref arguments } => {
+                Work::Launch { kernel, shape, arguments }
+            }
+            Self::Transfer(transfer) => transfer.as_work(),
+            Self::After { stream, count } => Work::After { stream: stream as u32, count },
+            Self::Stamp(stamp) => Work::Stamp { stamp },
+            Self::Hold => Work::Hold,
+        }
+    }
+}
+
 impl Default for Queues {
     fn default() -> Self {
         let streams = std::iter::repeat_with(Queue::default).take(MOST_STREAMS).collect();
@@ -68,13 +82,38 @@ impl Queues {
             }
             Work::Stamp { stamp } => Op::Stamp(within("stamp", stamp, MOST_STAMPS)? as u32),
             Work::Hold => Op::Hold,
-            Work::Pull { .. } => return Err(Stop::bad_value("only a leg can pull")),
+            Work::Pull { peer, at, bytes } => Op::Transfer(Transfer::pull(peer, at, bytes)?),
         };
         if self.streams[stream].waiting.is_empty() {
             self.active.push_back(stream);
         }
         self.streams[stream].waiting.push_back(op);
         self.ops += 1;
+        Ok(())
+    }
+
+    /// All that is waiting, for [`Self::unpack`].
+    pub fn pack(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        for &stream in &self.active {
+            for op in &self.streams[stream].waiting {
+                (stream as u32).put(&mut bytes);
+                op.as_work().put(&mut bytes);
+            }
+        }
+        bytes
+    }
+
+    pub fn all_finished(&self) -> Vec<u64> {
+        self.streams.iter().map(|queue| queue.finished).collect()
+    }
+
+    pub fn unpack(&mut self, finished: &[u64], mut packed: &[u8]) -> Result<(), Stop> {
+        self.streams.iter_mut().zip(finished).for_each(|(queue, &count)| queue.finished = count);
+        while !packed.is_empty() {
+            let stream = u32::take(&mut packed).ok_or(Broken)?;
+            self.push(stream, Work::take(&mut packed).ok_or(Broken)?)?;
+        }
         Ok(())
     }
 

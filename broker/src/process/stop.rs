@@ -60,6 +60,22 @@ impl Stop {
     }
 }
 
+impl Trouble {
+    /// For the administrator, rather than the process.
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Refused(refusal) | Self::Stopped(Stop::Failed(refusal, _)) => {
+                match &*refusal.line {
+                    "" => format!("it was refused with CUDA error {}", refusal.code),
+                    line => line.into(),
+                }
+            }
+            Self::Stopped(Stop::Driver(error)) => error.to_string(),
+            Self::Stopped(Stop::HungUp) => "it has ended".into(),
+        }
+    }
+}
+
 impl From<Broken> for Stop {
     fn from(Broken: Broken) -> Self {
         Self::Failed(Refusal::new(BROKEN.0, BROKEN.1), None)

@@ -26,6 +26,24 @@ impl<T> Table<T> {
         handle
     }
 
+    /// At a handle that is free.
+    pub fn put(&mut self, handle: u32, value: T) {
+        while self.slots.len() <= handle as usize {
+            self.free.push(self.slots.len() as u32);
+            self.slots.push(None);
+        }
+        self.free.iter().rposition(|&free| free == handle).map(|at| self.free.remove(at));
+        self.slots[handle as usize] = Some(value);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        (0..).zip(&self.slots).filter_map(|(handle, slot)| Some((handle, slot.as_ref()?)))
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().flatten()
+    }
+
     pub fn get(&self, handle: u32) -> Option<&T> {
         self.slots.get(handle as usize)?.as_ref()
     }
@@ -56,5 +74,12 @@ mod tests {
         assert_eq!([table.remove(first), table.remove(first)], [Some('a'), None]);
         assert_eq!([table.insert('c'), table.insert('d')], [first, 2]);
         assert_eq!([table.get(second), table.get(u32::MAX)], [Some(&'b'), None]);
+    }
+
+    #[test]
+    fn handles_that_were_chosen_elsewhere_are_never_given_out_and_the_gaps_are() {
+        let mut table = Table::default();
+        [3, 1].into_iter().for_each(|handle| table.put(handle, 'x'));
+        assert_eq!([(); 3].map(|()| table.insert('y')), [2, 0, 4]);
     }
 }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use gpushare_channel::Place;
+use gpushare_channel::{Place, Work};
 
 use super::stop::Stop;
 
@@ -16,7 +16,12 @@ const TO_OR_FROM_HOST: u64 = 16;
 #[derive(Clone, Copy, Debug)]
 pub enum Source {
     Place(Place),
-    Value { value: u32, element: u8 },
+    /// The same addresses of another leg's.
+    Peer(u32),
+    Value {
+        value: u32,
+        element: u8,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -62,6 +67,23 @@ impl Transfer {
         Self::new(to, Source::Value { value, element }, width.checked_mul(element.into()), rows)
     }
 
+    pub fn pull(peer: u32, at: u64, bytes: u64) -> Result<Self, Stop> {
+        Self::new(Place { buffer: Place::DEVICE, at, pitch: 0 }, Source::Peer(peer), Some(bytes), 1)
+    }
+
+    /// All of it, since pieces that are done can be done again.
+    pub fn as_work(&self) -> Work<'static> {
+        let Self { to, width, rows, .. } = *self;
+        match self.from {
+            Source::Place(from) => Work::Copy { to, from, width, rows },
+            Source::Peer(peer) => Work::Pull { peer, at: to.at, bytes: width },
+            Source::Value { value, element } => {
+                let width = width / u64::from(element);
+                Work::Fill { to: to.at, pitch: to.pitch, value, element, width, rows }
+            }
+        }
+    }
+
     fn new(to: Place, from: Source, width: Option<u64>, rows: u64) -> Result<Self, Stop> {
         match width {
             Some(width @ 1..) if rows > 0 => Ok(Self { to, from, width, rows, next: (0, 0) }),
@@ -77,8 +99,11 @@ impl Transfer {
 
     /// Whether it takes the device's own time, rather than the bus's.
     pub fn is_on_device(&self) -> bool {
-        let is_from_host = matches!(self.from, Source::Place(it) if it.buffer != Place::DEVICE);
-        self.to.buffer == Place::DEVICE && !is_from_host
+        self.to.buffer == Place::DEVICE
+            && matches!(
+                self.from,
+                Source::Value { .. } | Source::Place(Place { buffer: Place::DEVICE, .. })
+            )
     }
 
     pub fn cost_of(&self, piece: Piece) -> Duration {

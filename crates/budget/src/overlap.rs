@@ -14,6 +14,9 @@ use crate::{Order, ProcessId, Scheduler, TURN, TenantId, Time, Usage};
 /// A turn lasts at least until a process that is woken for it has had time to ask.
 const NOTICE: Duration = Duration::from_micros(500);
 
+/// A tenant that has had work this lately is likely to have more.
+const LATELY: Duration = Duration::from_millis(100);
+
 /// What one process has of work that is charged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Demand {
@@ -30,6 +33,8 @@ pub struct Overlap {
     /// Those that the scheduler knows of.
     processes: BTreeMap<ProcessId, Process>,
     admitted: Vec<ProcessId>,
+    /// When each last asked for leave, or reported.
+    heard_from: BTreeMap<TenantId, Time>,
 }
 
 #[derive(Debug)]
@@ -50,8 +55,8 @@ enum Right {
 
 impl Default for Overlap {
     fn default() -> Self {
-        let (processes, admitted) = Default::default();
-        Self { scheduler: Scheduler::in_one_context(), processes, admitted }
+        let (processes, admitted, heard_from) = Default::default();
+        Self { scheduler: Scheduler::in_one_context(), processes, admitted, heard_from }
     }
 }
 
@@ -65,6 +70,7 @@ impl Overlap {
     pub fn remove_tenant(&mut self, now: Time, tenant: TenantId) -> Usage {
         let usage = self.usage(now, tenant);
         self.processes.retain(|_, process| process.tenant != tenant);
+        self.heard_from.remove(&tenant);
         self.scheduler.remove_tenant(now, tenant);
         usage
     }
@@ -77,7 +83,10 @@ impl Overlap {
     /// Holds until the process's next report. It must have had leave for what it runs.
     pub fn report(&mut self, now: Time, process: ProcessId, demand: Demand) {
         self.end_turns(now);
-        self.processes.entry(process).and_modify(|it| it.set_demand(now, demand));
+        if let Some(process) = self.processes.get_mut(&process) {
+            process.set_demand(now, demand);
+            self.heard_from.insert(process.tenant, now);
+        }
         self.end_turns(now);
         self.decide(now);
     }
@@ -91,6 +100,7 @@ impl Overlap {
             Process { tenant, demand: Demand::default(), since: now, right: Right::Awaited }
         });
         own.demand.waiting = true;
+        self.heard_from.insert(tenant, now);
         self.end_turns(now);
         self.decide(now);
         self.admitted.retain(|&other| other != process);
@@ -105,6 +115,13 @@ impl Overlap {
         };
         own.set_demand(now, Demand { running: true, waiting: true });
         Some(depth)
+    }
+
+    /// Whether any other tenant has work, or has lately had some.
+    pub fn has_rival(&mut self, now: Time, tenant: TenantId) -> bool {
+        self.end_turns(now);
+        self.processes.values().any(|process| process.tenant != tenant)
+            || self.heard_from.iter().any(|(&other, &at)| other != tenant && now < at + LATELY)
     }
 
     /// The processes that would now get leave, and should be woken.

@@ -18,6 +18,7 @@ mod graph;
 mod link;
 mod manifest;
 mod mask;
+mod numbering;
 mod operands;
 mod outside;
 mod passes;

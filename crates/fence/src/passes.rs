@@ -13,7 +13,8 @@ use crate::generic::Spaces;
 use crate::globals::{Layout, each_pointer};
 use crate::scope::Scope;
 use crate::{
-    Fenced, Options, Refusal, allowed, contain, control, generic, globals, link, mask, outside,
+    Fenced, Options, Refusal, allowed, contain, control, generic, globals, link, mask, numbering,
+    outside,
 };
 
 pub(crate) fn run<'a>(
@@ -84,6 +85,9 @@ pub(crate) fn run<'a>(
 
     let linker = link::Linker { text, names, options, scope: &scope, layout, mentions, heap };
     let manifest = linker.link(bodies, added, &mut module.items)?;
+    if options.level == Level::Contained {
+        numbering::number_functions(&mut module.items, &scope);
+    }
     Ok(Fenced { ptx: print(&module), manifest })
 }
 

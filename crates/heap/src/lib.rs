@@ -39,6 +39,20 @@ impl Heap {
         Some(start..start + bytes)
     }
 
+    /// `None` unless the block is aligned, not empty, and free.
+    pub fn take_at(&mut self, start: u64, bytes: u64) -> Option<Range<u64>> {
+        let end = start.checked_add(bytes.checked_next_multiple_of(ALIGNMENT)?)?;
+        let (&below, &above) = self.holes.range(..=start).next_back()?;
+        if bytes == 0 || !start.is_multiple_of(ALIGNMENT) || above < end {
+            return None;
+        }
+        self.remove(below..above);
+        self.insert(below..start);
+        self.insert(end..above);
+        self.taken += end - start;
+        Some(start..end)
+    }
+
     pub fn fits(&self, bytes: u64, alignment: u64) -> bool {
         self.best_hole(bytes, alignment).is_some()
     }
@@ -104,6 +118,20 @@ mod tests {
         let mut heap = Heap::default();
         heap.extend(START..2 * START);
         assert_eq!([heap.take(u64::MAX, 1), heap.take(1 << 63, 1 << 63)], [None, None]);
+    }
+
+    #[test]
+    fn a_block_at_a_chosen_address_must_be_free_and_splits_its_hole() {
+        let mut heap = Heap::default();
+        heap.extend(START..START + 2048);
+        assert_eq!(heap.take_at(START + 512, 513), Some(START + 512..START + 1536));
+        for (at, bytes) in [(0, 513), (1024, 1), (1536, 513), (1, 1), (0, 0), (0, u64::MAX)] {
+            assert_eq!(heap.take_at(START + at, bytes), None, "{at} {bytes}");
+        }
+        assert_eq!(
+            [(); 3].map(|()| heap.take(1, 1).map(|it| it.start - START)),
+            [Some(0), Some(1536), None]
+        );
     }
 
     proptest! {
