@@ -68,6 +68,7 @@ pub fn fence(ptx: &str, mode: Mode) -> Result<(Survey, String), Refusal> {
     if !excesses.is_empty() {
         return Err(lines::our_fault("a kernel stayed"));
     }
+    survey.is_tied |= ptx.contains("cvta.const");
     survey.note_reach(ptx)?;
     Ok((survey, text))
 }
