@@ -38,8 +38,12 @@ pub fn gpushare(subcommand: &str, state_dir: &Path) -> Command {
 
 impl Machine {
     pub fn new(gpus: u32) -> Self {
+        Self::simulating(&format!("h100:{gpus}"))
+    }
+
+    pub fn simulating(spec: &str) -> Self {
         let state = tempfile::tempdir().unwrap();
-        let mut machine = Self { daemon: None, metrics: None, spec: format!("h100:{gpus}"), state };
+        let mut machine = Self { daemon: None, metrics: None, spec: spec.into(), state };
         machine.start_daemon();
         machine
     }
