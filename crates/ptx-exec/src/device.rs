@@ -23,4 +23,10 @@ pub trait Device {
 
     /// Takes the text of one thread's `printf`.
     fn print(&mut self, text: &[u8]);
+
+    /// Whether the execution may hold so many blocks at once, each of
+    /// [`Execution::block_bytes`](crate::Execution::block_bytes). If not, it asks again later.
+    fn has_room_for(&mut self, _blocks: usize) -> bool {
+        true
+    }
 }

@@ -36,6 +36,10 @@ pub struct Kernel {
     pub required_block: Option<[u32; 3]>,
     /// Why it cannot be launched.
     pub refusal: Option<Unsupported>,
+    /// Why it would fault, if it came to a function that only a pointer leads to.
+    pub possible_refusal: Option<Unsupported>,
+    /// The most of the host's memory that a thread's registers and stack take, unless it recurs.
+    pub thread_bytes: usize,
     pub(crate) function: usize,
     pub(crate) shared: SharedLayout,
 }

@@ -12,13 +12,14 @@ use crate::program::SharedLayout;
 impl Unit<'_> {
     pub(super) fn kernel(&self, function: usize, summaries: &[Summary]) -> Kernel {
         let called = reach([function], summaries);
-        let mut refusals =
-            called.iter().filter_map(|&index| match &self.code.functions[index].body {
+        let first_refusal = |among: &BTreeSet<usize>| {
+            among.iter().find_map(|&index| match &self.code.functions[index].body {
                 Body::Refused(refusal) => Some(refusal.clone()),
                 _ => None,
-            });
+            })
+        };
         // What only a pointer leads to may never be called, so it is refused only if it is.
-        let refusal = refusals.next();
+        let refusal = first_refusal(&called);
         let reachable = if called.iter().any(|&index| summaries[index].calls_pointers) {
             reach(self.pointed_at.iter().copied().chain([function]), summaries)
         } else {
@@ -26,6 +27,12 @@ impl Unit<'_> {
         };
         let used = reachable.iter().flat_map(|&index| summaries[index].shared.iter().copied());
         let (static_shared_bytes, shared) = self.lay_out_shared(used.collect());
+
+        let frame_bytes = |&index: &usize| {
+            let function = &self.code.functions[index];
+            function.rows as usize * size_of::<u64>()
+                + (function.frame_bytes + function.frame_align) as usize
+        };
 
         let signature = &self.functions[function].signature;
         let shape = |name| {
@@ -44,6 +51,8 @@ impl Unit<'_> {
                 .map(|shape| shape.into_iter().fold(1, u32::saturating_mul)),
             required_block: shape("reqntid"),
             refusal,
+            possible_refusal: first_refusal(&reachable),
+            thread_bytes: reachable.iter().map(frame_bytes).sum(),
             function,
             shared,
         }

@@ -215,6 +215,8 @@ impl Warp {
             };
             let (text, status) = printf::format(format, arguments, &mut read)?;
             context.device.print(&text);
+            // Or a slice that prints long fields would last for seconds.
+            context.usage.instructions += text.len() as u64 / 8;
             if let Some(&result) = call.results.first() {
                 self.write_slot(result, frame, lane, status as u64);
             }

@@ -150,7 +150,10 @@ impl Warp {
                 unpack(self.registers.get_mut(&frame, register), lanes, element, bytes);
             }
         }
-        if access.polls && addresses.location(start).space != Space::Local {
+        if access.polls
+            && addresses.location(start).space != Space::Local
+            && context.grid.never_awaited != Some(addresses.row[start])
+        {
             self.turn.polled = true;
             for &register in to {
                 let row = self.registers.get(&frame, register.into());

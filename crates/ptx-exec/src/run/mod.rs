@@ -15,6 +15,8 @@ mod warp;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::address::SHARED_RESERVED;
 use crate::code::{Code, LANES};
@@ -60,6 +62,8 @@ pub struct Execution {
     /// A finished block, whose memory the next one takes over.
     spare: Option<Block>,
     started: u64,
+    /// The next block that no part has taken, if this is one part of a divided launch.
+    untaken: Option<Arc<AtomicU64>>,
     /// Turns in which a block polled, and did not finish.
     polling_turns: u64,
     /// Each of the machine's places that a block has left, and the cycle at which it did.
@@ -69,12 +73,14 @@ pub struct Execution {
 }
 
 /// What stays the same throughout a launch.
+#[derive(Clone)]
 struct Grid {
     module: Module,
     kernel: usize,
     launch: Launch,
     machine: Machine,
     workspace: u64,
+    never_awaited: Option<u64>,
 }
 
 #[derive(Default)]
@@ -176,9 +182,13 @@ impl Execution {
         launch: Launch,
         machine: Machine,
     ) -> Result<Self, LaunchError> {
-        let grid = Grid { module, kernel, launch, machine, workspace: 0 };
-        grid.check()?;
-        Ok(Self {
+        let grid = Grid { module, kernel, launch, machine, workspace: 0, never_awaited: None };
+        grid.check().map(|()| Self::of(grid, None))
+    }
+
+    fn of(grid: Grid, untaken: Option<Arc<AtomicU64>>) -> Self {
+        Self {
+            untaken,
             grid,
             resident: VecDeque::new(),
             spare: None,
@@ -187,7 +197,29 @@ impl Execution {
             vacated: BinaryHeap::new(),
             usage: Usage::default(),
             fault: None,
-        })
+        }
+    }
+
+    /// Divides a launch that has not begun into at most so many parts, which may run on different
+    /// threads. Each takes the next block when it needs one, and holds as many as its device has
+    /// room for. Every block's clock starts with the launch.
+    pub fn divide(self, parts: usize) -> impl Iterator<Item = Self> {
+        let (parts, untaken) = (self.grid.blocks().min(parts as u64), Arc::default());
+        std::iter::repeat_n(self.grid, parts as usize)
+            .map(move |grid| Self::of(grid, Some(Arc::clone(&untaken))))
+    }
+
+    /// A loop that reads only this word again and again is then known to be at work.
+    pub fn never_wait_for(&mut self, address: u64) {
+        self.grid.never_awaited = Some(address);
+    }
+
+    /// About how much of the host's memory one running block takes.
+    pub fn block_bytes(&self) -> usize {
+        let warp_bytes = size_of::<warp::Warp>() + LANES * self.grid.kernel().thread_bytes;
+        self.grid.threads().div_ceil(LANES) * warp_bytes
+            + SHARED_RESERVED
+            + self.grid.shared_bytes()
     }
 
     /// For a launch that was checked before its start was known.
@@ -243,13 +275,20 @@ impl Execution {
         let mut idle_turns = 0;
         while self.usage.instructions - start < SLICE {
             if self.resident.is_empty() {
-                self.admit();
+                self.admit(device);
             }
-            let Some(mut block) = self.resident.pop_front() else { return Ok(Progress::Finished) };
+            let Some(mut block) = self.resident.pop_front() else {
+                return Ok(if self.has_blocks_left() {
+                    Progress::Polling
+                } else {
+                    Progress::Finished
+                });
+            };
             let turn = block.run(&self.grid, device, &mut self.usage, horizon)?;
             idle_turns = if turn.idle { idle_turns + 1 } else { 0 };
             if let Some(end) = block.end() {
-                self.vacated.push(Reverse((end, block.place.slot)));
+                self.vacated
+                    .extend(self.untaken.is_none().then_some(Reverse((end, block.place.slot))));
                 self.spare = Some(block);
                 continue;
             }
@@ -257,7 +296,7 @@ impl Execution {
             self.polling_turns += u64::from(turn.polled);
             let overdue =
                 turn.polled && self.polling_turns.is_multiple_of(BUSY_TURNS_PER_ADMISSION);
-            if (turn.idle || overdue) && self.admit() {
+            if (turn.idle || overdue) && self.admit(device) {
                 idle_turns = 0;
             }
             let slept = turn.polled && self.usage.longest_cycles >= horizon;
@@ -271,18 +310,27 @@ impl Execution {
         Ok(Progress::Running)
     }
 
+    fn has_blocks_left(&self) -> bool {
+        self.untaken.as_ref().map_or(self.started, |next| next.load(Relaxed)) < self.grid.blocks()
+    }
+
     /// Starts the next block, if there is one and there is room for it.
-    fn admit(&mut self) -> bool {
-        if self.started == self.grid.blocks() {
+    fn admit(&mut self, device: &mut dyn Device) -> bool {
+        if !self.has_blocks_left()
+            || self.spare.is_none() && !device.has_room_for(self.resident.len() + 1)
+        {
             return false;
         }
-        let (start, slot) = if self.started < self.grid.capacity() as u64 {
-            (0, self.started as u32)
+        let index = self.untaken.as_ref().map_or(self.started, |next| next.fetch_add(1, Relaxed));
+        let (start, slot) = if index >= self.grid.blocks() {
+            return false;
+        } else if self.untaken.is_some() || index < self.grid.capacity() as u64 {
+            (0, index as u32)
         } else {
             let Some(Reverse(earliest)) = self.vacated.pop() else { return false };
             earliest
         };
-        let place = Place { block: coordinates(self.started, self.grid.launch.grid), slot };
+        let place = Place { block: coordinates(index, self.grid.launch.grid), slot };
         let mut block = self.spare.take().unwrap_or_else(|| Block::new(&self.grid));
         block.start(&self.grid, place, start);
         self.resident.push_front(block);
