@@ -69,6 +69,11 @@ sandbox:
   enabled: true
   # Lets sandboxes and Process pods be on one GPU at once. Requests then hold only within each kind.
   mixWithProcess: false
+  # Moves sandboxes within a node when a pod waits only because its room is fragmented.
+  defragment: true
+  # How much memory, such as 8Gi, the sandboxes that are moved to a node's CPUs may hold in all.
+  # It is the broker's own, so add it to the request below. Empty allows no such move.
+  cpuMemory: ""
   # The broker's. It launches every sandbox's kernels and compiles their PTX, so a CPU limit slows
   # them all, and reaching a memory limit restarts them all.
   resources:

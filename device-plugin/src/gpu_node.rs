@@ -31,6 +31,7 @@ pub fn describe(gpus: &[Gpu], driver_version: &str, simulated: bool, slots: u32)
         links: Vec::new(),
         fault: None,
         sandboxes: None,
+        moves: true,
     };
     let gpus = gpus.iter().map(describe).collect();
     GpuNodeSpec { driver_version: driver_version.into(), simulated, gpus, ..no_gpus() }
@@ -41,6 +42,7 @@ pub fn no_gpus() -> GpuNodeSpec {
         driver_version: String::new(),
         simulated: false,
         gpus: Vec::new(),
+        cpu_bytes: None,
         pods: Vec::new(),
         warnings: None,
     }
@@ -166,11 +168,11 @@ async fn write(client: &Client, name: &str, spec: GpuNodeSpec) -> Result<()> {
     Ok(())
 }
 
-/// A merge patch leaves alone what it does not name, and an empty `pods` is not written.
+/// A merge patch leaves alone what it does not name, and what is empty is not written.
 fn replacing(gpu_node: &GpuNode) -> Result<serde_json::Value> {
     let mut patch = serde_json::to_value(gpu_node)?;
-    if gpu_node.spec.pods.is_empty() {
-        patch["spec"]["pods"] = serde_json::Value::Null;
+    for field in ["pods", "cpuBytes"] {
+        patch["spec"][field] = patch["spec"][field].take();
     }
     Ok(patch)
 }

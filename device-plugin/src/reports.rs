@@ -81,6 +81,7 @@ impl Findings {
         (breach.is_some() || shrunk_at_revision.is_some()).then(|| PodReport {
             uid: uid.into(),
             shrunk_at_revision,
+            moved: None,
             breach,
             breach_seconds: lasted.map_or(0, |lasted| coarse(lasted.as_secs())),
         })

@@ -36,6 +36,7 @@ pub fn node(name: &str, numbers: &[u8]) -> GpuNode {
         links: vec![],
         fault: None,
         sandboxes: Some(Sandboxes::Apart),
+        moves: true,
     };
     let gpus = numbers.iter().map(device).collect();
     GpuNode::new(
@@ -44,6 +45,7 @@ pub fn node(name: &str, numbers: &[u8]) -> GpuNode {
             driver_version: "580.1".into(),
             simulated: true,
             gpus,
+            cpu_bytes: None,
             pods: vec![],
             warnings: None,
         },

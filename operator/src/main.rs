@@ -1,4 +1,4 @@
-//! The control plane: admits pods that name a GpuShare, places and resizes them, and reports status.
+//! The control plane: admits pods that name a GpuShare, places, resizes and moves them, and reports status.
 //!
 //! Every replica serves the webhook, and the one whose scheduler holds the lease does the rest. It
 //! talks to the API server, the kube-scheduler in its own pod and the plugins' metrics port.
@@ -60,6 +60,9 @@ struct Args {
     /// Only read the webhook's certificate, which something else issues and has trusted
     #[arg(long)]
     external_certificate: bool,
+    /// Never move sandboxes to make room for a waiting pod
+    #[arg(long)]
+    no_defragment: bool,
     #[command(flatten)]
     policy: Policy,
 }
@@ -163,7 +166,7 @@ async fn place_pods(
             let term = lease.next_term().await;
             tokio::select! {
                 () = term.clone().ended() => leadership.send_replace(None),
-                () = lead(client, term, &args.policy, leadership) => break,
+                () = lead(client, term, args, leadership) => break,
             };
         }
     };
@@ -175,15 +178,16 @@ async fn place_pods(
     bail!("a watch ended")
 }
 
-async fn lead(client: &Client, term: Term, policy: &Policy, leadership: &Sender<Option<Leader>>) {
+async fn lead(client: &Client, term: Term, args: &Args, leadership: &Sender<Option<Leader>>) {
     // Listed only after this, the ledger starts with every write of the leader before.
     sleep(WRITE_LIMIT).await;
-    let leader = Leader { ledger: Default::default(), writer: Writer::new(client.clone(), term) };
+    let ledger = Sender::new(Ledger::new(!args.no_defragment));
+    let leader = Leader { ledger, writer: Writer::new(client.clone(), term) };
     let work = async {
         _ = leader.ledger.subscribe().wait_for(Ledger::is_complete).await;
         info!("placing pods");
         leadership.send_replace(Some(leader.clone()));
-        leader.run(client, policy).await;
+        leader.run(client, &args.policy).await;
     };
     tokio::select! {
         () = work => {}

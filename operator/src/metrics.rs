@@ -8,8 +8,12 @@ use axum::body::Bytes;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
+use gpushare_api::moving::{Cause, Step};
 use prometheus::core::Collector;
-use prometheus::{HistogramOpts, HistogramVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
 use tokio::sync::Mutex;
 
 use crate::extender::Leadership;
@@ -27,6 +31,10 @@ static ADMISSIONS: LazyLock<HistogramVec> =
     LazyLock::new(|| histogram("admission", "One review by the webhook.", &["kind", "result"]));
 static BINDS: LazyLock<HistogramVec> =
     LazyLock::new(|| histogram("bind", "Choosing a pod's GPUs, and binding it.", &["result"]));
+static MOVES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    let options = Opts::new("gpushare_pod_moves_total", "Moves of pods' sandboxes, as they end.");
+    IntCounterVec::new(options, &["cause", "result"]).expect("the names are valid")
+});
 
 pub fn note_round(controller: &'static str, took: Duration) {
     ROUNDS.with_label_values(&[controller]).observe(took.as_secs_f64());
@@ -41,12 +49,30 @@ pub fn note_bind(bound: bool, took: Duration) {
     BINDS.with_label_values(&[if bound { "Bound" } else { "Failed" }]).observe(took.as_secs_f64());
 }
 
+pub fn note_move(cause: Cause, step: Step) {
+    moves(cause, step).inspect(IntCounter::inc);
+}
+
+fn moves(cause: Cause, step: Step) -> Option<IntCounter> {
+    let result = match step {
+        Step::Begun => return None,
+        Step::Done => "Moved",
+        Step::Failed => "Failed",
+        Step::Refused => "Refused",
+    };
+    Some(MOVES.with_label_values(&[&*format!("{cause:?}"), result]))
+}
+
 pub fn routes(leadership: Leadership, served: Arc<Served>) -> Router {
     // At zero from the start, or Prometheus would not count the first of each.
     for (admission, bind) in [("Allowed", "Bound"), ("Refused", "Failed")] {
         ADMISSIONS.with_label_values(&["Pod", admission]);
         BINDS.with_label_values(&[bind]);
     }
+    for cause in [Cause::Asked, Cause::Cordon, Cause::Fragmentation] {
+        _ = [Step::Done, Step::Failed].map(|step| moves(cause, step));
+    }
+    moves(Cause::Asked, Step::Refused);
     let latest = Arc::new(Mutex::new(None::<(Instant, Bytes)>));
     let scrape = async move || {
         let mut latest = latest.lock().await;
@@ -96,6 +122,7 @@ fn text(ledger: Option<&Ledger>, served: &Served) -> prometheus::Result<String> 
     for histogram in [&ROUNDS, &ADMISSIONS, &BINDS] {
         registry.register(Box::new(HistogramVec::clone(histogram)) as Box<dyn Collector>)?;
     }
+    registry.register(Box::new(MOVES.clone()))?;
     TextEncoder::new().encode_to_string(&registry.gather())
 }
 
@@ -142,6 +169,7 @@ mod tests {
         note_round("status", Duration::ZERO);
         note_admission("Pod", true, Duration::ZERO);
         note_bind(true, Duration::ZERO);
+        note_move(Cause::Cordon, Step::Done);
         let leader = scrape(Some(&ledger));
         assert_documented(&leader.0, "The operator");
         for reason in ["Gated", "OtherConstraints", "NotTried", "TooLarge"] {

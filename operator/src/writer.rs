@@ -57,6 +57,19 @@ pub struct Departure {
     pub grace_seconds: Option<i64>,
 }
 
+/// Sets or removes an annotation of a pod's, if it still reads exactly `from`.
+pub struct Edit<'a> {
+    pub name: &'static str,
+    pub from: Option<&'a str>,
+    pub to: Option<String>,
+}
+
+impl<'a> Edit<'a> {
+    pub fn regrant(from: &'a str, to: &Granted) -> Self {
+        Self { name: GRANT_ANNOTATION, from: Some(from), to: Some(pod::granted_annotation(to).1) }
+    }
+}
+
 impl WriteError {
     pub fn code(&self) -> Option<u16> {
         match self {
@@ -99,15 +112,18 @@ impl Writer {
         self.post(pod, "binding", &binding).await
     }
 
-    /// Replaces the grant, if it still reads exactly `from`.
-    pub async fn regrant(&self, pod: &PodRef, from: &str, to: &Granted) -> Written {
-        let path = format!("/metadata/annotations/{}", GRANT_ANNOTATION.replace('/', "~1"));
-        let steps = json!([
-            {"op": "test", "path": "/metadata/uid", "value": pod.uid},
-            {"op": "test", "path": path, "value": from},
-            {"op": "replace", "path": path, "value": pod::granted_annotation(to).1},
-        ]);
-        let steps = serde_json::from_value(steps).expect("these are steps of a JSON patch");
+    /// Makes all of the edits, or none.
+    pub async fn edit(&self, pod: &PodRef, edits: Vec<Edit<'_>>) -> Written {
+        let mut steps = vec![json!({"op": "test", "path": "/metadata/uid", "value": pod.uid})];
+        for Edit { name, from, to } in edits {
+            let path = format!("/metadata/annotations/{}", name.replace('/', "~1"));
+            steps.extend(from.map(|from| json!({"op": "test", "path": path, "value": from})));
+            steps.push(match to {
+                Some(to) => json!({"op": "add", "path": path, "value": to}),
+                None => json!({"op": "remove", "path": path}),
+            });
+        }
+        let steps = serde_json::from_value(steps.into()).expect("these are steps of a JSON patch");
         self.patch_pod(pod, Patch::Json(steps)).await
     }
 

@@ -63,6 +63,9 @@ spec:
             {{- range $audit.evict }}
             - --evict={{ . }}
             {{- end }}
+            {{- if eq (toString (.Values.sandbox).defragment) "false" }}
+            - --no-defragment
+            {{- end }}
             {{- if .Values.certManager.enabled }}
             - --external-certificate
             {{- end }}

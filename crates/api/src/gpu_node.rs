@@ -1,8 +1,10 @@
 use gpushare_units::{Bytes, GpuUuid};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::names::CORDON_ANNOTATION;
 
 const UUID_PATTERN: &str = "^GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$";
 
@@ -29,10 +31,14 @@ pub struct GpuNodeSpec {
     pub driver_version: String,
     /// Whether the GPUs are simulated.
     pub simulated: bool,
-    /// The node's GPUs. Pods are placed on those that have no fault.
+    /// The node's GPUs. Pods are placed on those that have no fault and are not cordoned.
     #[schemars(length(max = 64))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["uuid"]))]
     pub gpus: Vec<GpuDevice>,
+    /// The memory that sandboxes which are moved to the node's CPUs may hold in all. Absent: none may be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>")]
+    pub cpu_bytes: Option<Bytes>,
     /// Only the pods of which the node has something to tell the operator.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 4096))]
@@ -76,6 +82,9 @@ pub struct GpuDevice {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub sandboxes: Option<Sandboxes>,
+    /// Whether the node's plugin is of a release that moves sandboxes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moves: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -103,6 +112,20 @@ pub struct PodReport {
     #[serde(default)]
     #[schemars(with = "i64")]
     pub breach_seconds: u64,
+    /// How the move that the pod's grant orders has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved: Option<MoveReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct MoveReport {
+    /// The revision of that grant.
+    #[schemars(with = "i64")]
+    pub revision: u64,
+    /// True: the sandbox holds nothing where it was. False: it is still there, and will not arrive.
+    pub arrived: bool,
+    /// What the move took, or why it failed.
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -127,7 +150,12 @@ pub struct GpuNodeStatus {
     pub memory_summary: String,
     /// The grants on each GPU of spec.gpus.
     pub gpus: Vec<GpuGrants>,
+    /// The sum of the memory quotas of the sandboxes on the CPU.
+    #[serde(default)]
+    #[schemars(with = "Option<i64>")]
+    pub cpu_granted_bytes: Option<Bytes>,
     /// Ready: the node lists a usable GPU, and every grant is backed by one. Healthy: no GPU has a fault.
+    /// Drained, only with a cordon: no pod is left on those GPUs.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }
@@ -143,7 +171,7 @@ pub struct GpuGrants {
     pub granted_bytes: Bytes,
     /// The sum of its pods' compute requests.
     pub granted_percent: i64,
-    /// Pods that hold a grant on it.
+    /// Pods that hold a grant on it. One that is moving counts on both of its GPUs.
     pub pods: i64,
     /// Those of them that are sandboxes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -152,4 +180,45 @@ pub struct GpuGrants {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i64>")]
     pub broker_bytes: Option<Bytes>,
+}
+
+/// What a GpuNode's annotation cordons.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Cordon {
+    pub gpus: Vec<GpuUuid>,
+    /// The words that name none of the node's GPUs.
+    pub unknown: Vec<String>,
+}
+
+impl GpuNode {
+    pub fn cordon(&self) -> Cordon {
+        let mut cordon = Cordon::default();
+        let words =
+            self.annotations().get(CORDON_ANNOTATION).into_iter().flat_map(|it| it.split(','));
+        for word in words.map(str::trim).filter(|word| !word.is_empty()) {
+            match self.spec.find(word).filter(|&device| device != GpuUuid::CPU) {
+                Some(gpu) => cordon.gpus.push(gpu),
+                None => cordon.unknown.push(word.into()),
+            }
+        }
+        cordon
+    }
+}
+
+impl GpuNodeSpec {
+    /// The device that an index, a UUID or `cpu` names.
+    pub fn find(&self, word: &str) -> Option<GpuUuid> {
+        let (index, uuid) = (word.trim().parse().ok(), word.trim().parse().ok());
+        let gpu = self.gpus.iter().find(|gpu| index == Some(gpu.index) || uuid == Some(gpu.uuid));
+        gpu.map(|gpu| gpu.uuid).or(uuid.filter(|&uuid| uuid == GpuUuid::CPU))
+    }
+
+    /// For people to read.
+    pub fn name_of(&self, device: GpuUuid) -> String {
+        match self.gpus.iter().find(|gpu| gpu.uuid == device) {
+            Some(gpu) => format!("GPU {}", gpu.index),
+            None if device == GpuUuid::CPU => "the CPU".into(),
+            None => device.to_string(),
+        }
+    }
 }

@@ -1,6 +1,7 @@
 use gpushare_units::{
-    Bounds, BoundsError, Bytes, Compute, ComputeError, Grant, Isolation, IsolationError,
-    KernelTimeout, Model, Percent, PolicyError, QuantityError, Sandbox, UrgencyError,
+    Bounds, BoundsError, Bytes, Compute, ComputeError, DevicePolicyError, Grant, Isolation,
+    IsolationError, KernelTimeout, Model, MultiGpu, Percent, PolicyError, QuantityError, Sandbox,
+    UrgencyError,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
@@ -51,7 +52,8 @@ pub struct GpuShareSpec {
     /// Which GPUs the pods accept and prefer.
     #[serde(default)]
     pub placement: PlacementSpec,
-    /// How many GPUs, all on one node, each pod gets this much of. From 1 to 16. A sandbox has one.
+    /// How many GPUs, all on one node, each pod gets this much of. From 1 to 16. A sandbox
+    /// has one, unless it has multiGpu.
     #[serde(default = "one")]
     #[schemars(schema_with = "schema::gpus")]
     pub gpus: i64,
@@ -78,6 +80,17 @@ pub struct SandboxSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::kernel_timeout")]
     pub kernel_timeout: Option<String>,
+    /// The program sees one device with the share's memory, and the broker spreads its kernels over
+    /// all of the pod's GPUs, which are of one model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub multi_gpu: Option<bool>,
+    /// How a GPU is chosen for each kernel. By default, Balanced. Only with multiGpu.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16), extend("x-kubernetes-validations" = schema::device_policy()))]
+    pub device_policy: Option<String>,
+    /// The pod also borrows its node's idle GPUs, until others need them. Only with multiGpu.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub elastic: Option<bool>,
 }
 
 /// A quantity as it was written. Numbers reach our own rules, so `4096` is told its mend.
@@ -174,8 +187,12 @@ pub enum SpecError {
     KernelTimeout(IsolationError),
     #[error("spec.sandbox: it is only for isolation Sandbox; write that, or remove it")]
     NotASandbox,
-    #[error("spec.gpus: a sandbox has one GPU; write 1, or leave it out")]
+    #[error("spec.gpus: a sandbox has one GPU; write 1, or set sandbox.multiGpu to true")]
     SandboxGpus,
+    #[error("spec.sandbox.{0}: it is only for a virtual GPU; set multiGpu to true, or remove it")]
+    NotMultiGpu(&'static str),
+    #[error("spec.sandbox.devicePolicy: {0}")]
+    DevicePolicy(#[from] DevicePolicyError),
     #[error("spec.bounds: a sandbox cannot have None; write Check or Mask, or leave it out")]
     SandboxBounds,
     #[error("spec.memory: it is too little for a sandbox; write {least} or more", least = Sandbox::LEAST_MEMORY)]
@@ -226,8 +243,9 @@ impl GpuShareSpec {
             policy: self.placement.policy.parse()?,
             models: self.placement.models.iter().map(|name| Model::new(name)).collect(),
         };
+        let is_virtual = sandbox.is_some_and(|sandbox| sandbox.multi_gpu.is_some());
         match request.isolation() {
-            Isolation::Sandbox if gpus > 1 => Err(SpecError::SandboxGpus),
+            Isolation::Sandbox if gpus > 1 && !is_virtual => Err(SpecError::SandboxGpus),
             Isolation::Sandbox if request.bounds.is_none() => Err(SpecError::SandboxBounds),
             Isolation::Sandbox if memory < Sandbox::LEAST_MEMORY => Err(SpecError::SandboxMemory),
             _ => Ok(request),
@@ -239,9 +257,23 @@ impl GpuShareSpec {
         {
             return if self.sandbox.is_some() { Err(SpecError::NotASandbox) } else { Ok(None) };
         }
-        let written = self.sandbox.as_ref().and_then(|sandbox| sandbox.kernel_timeout.as_deref());
-        let timeout = written.map_or(Ok(KernelTimeout::default()), str::parse);
-        Ok(Some(SandboxRequest { kernel_timeout: timeout.map_err(SpecError::KernelTimeout)? }))
+        self.sandbox.clone().unwrap_or_default().request().map(Some)
+    }
+}
+
+impl SandboxSpec {
+    fn request(&self) -> Result<SandboxRequest, SpecError> {
+        let timeout =
+            self.kernel_timeout.as_deref().map_or(Ok(KernelTimeout::default()), str::parse);
+        let policy = self.device_policy.as_deref().map(str::parse).transpose()?;
+        let elastic = self.elastic == Some(true);
+        let multi_gpu = match self.multi_gpu {
+            Some(true) => Some(MultiGpu { policy: policy.unwrap_or_default(), elastic }),
+            _ if policy.is_some() => return Err(SpecError::NotMultiGpu("devicePolicy")),
+            _ if elastic => return Err(SpecError::NotMultiGpu("elastic")),
+            _ => None,
+        };
+        Ok(SandboxRequest { kernel_timeout: timeout.map_err(SpecError::KernelTimeout)?, multi_gpu })
     }
 }
 

@@ -6,13 +6,15 @@
 mod gpu_node;
 mod gpu_share;
 mod lenient;
+pub mod moving;
 pub mod names;
 pub mod pod;
 mod record;
 mod schema;
 
 pub use gpu_node::{
-    GpuDevice, GpuGrants, GpuNode, GpuNodeSpec, GpuNodeStatus, PodReport, Problem, Sandboxes,
+    Cordon, GpuDevice, GpuGrants, GpuNode, GpuNodeSpec, GpuNodeStatus, MoveReport, PodReport,
+    Problem, Sandboxes,
 };
 pub use gpu_share::{
     ComputeSpec, GpuShare, GpuShareSpec, GpuShareStatus, Memory, PlacementSpec, ResizeCeiling,

@@ -27,6 +27,12 @@ pub const GRANT_ANNOTATION: &str = "gpushare.dev/grant";
 pub const HOLD_ANNOTATION: &str = "gpushare.dev/hold";
 /// On a waiting pod: changed to make the scheduler try it again. The value means nothing.
 pub const RETRY_ANNOTATION: &str = "gpushare.dev/retry";
+/// On a sandbox's pod, by an administrator: an [`Ask`](crate::moving::Ask).
+pub const MOVE_ANNOTATION: &str = "gpushare.dev/move";
+/// On a pod, from its first move: the latest [`News`](crate::moving::News).
+pub const MOVE_STATUS_ANNOTATION: &str = "gpushare.dev/move-status";
+/// On a GpuNode, by an administrator: the GPUs to clear, by index or UUID, parted by commas.
+pub const CORDON_ANNOTATION: &str = "gpushare.dev/cordon";
 
 /// One for each GPU of a pod. The only one of a pod's resources that nodes advertise.
 pub const SLOTS_RESOURCE: &str = "gpushare.dev/slots";
@@ -41,6 +47,8 @@ pub const BROKER_RESOURCE: &str = "gpushare.dev/broker";
 pub const GPU_HEALTHY_CONDITION: &str = "gpushare.dev/GpuHealthy";
 /// On a pod, once the audit has found a breach: whether it keeps to its grant now.
 pub const WITHIN_GRANT_CONDITION: &str = "gpushare.dev/WithinGrant";
+/// On a GpuNode, while it has a cordon: whether every pod has left those GPUs.
+pub const DRAINED_CONDITION: &str = "Drained";
 
 /// The reasons of [`GpuDevice::fault`](crate::GpuDevice::fault).
 pub mod fault {

@@ -3,18 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpushare_units::{
-    Bounds, Bytes, Compute, GpuUuid, Grant, Isolation, KernelTimeout, Model, Percent, Policy,
-    Sandbox,
+    Bounds, Bytes, Compute, GpuUuid, Grant, Isolation, KernelTimeout, Model, MultiGpu, Percent,
+    Policy, Sandbox,
 };
 use k8s_openapi::api::core::v1::{Container, Pod};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::{Deserialize, Serialize};
 
+use crate::moving::Move;
 use crate::names::{
     COMPUTE_RESOURCE, GRANT_ANNOTATION, HOLD_ANNOTATION, MEMORY_RESOURCE, QUEUED_ANNOTATION,
     REQUEST_ANNOTATION, SHARE_LABEL, SLOTS_RESOURCE,
 };
-use crate::record::{FIRST_VERSION, LATEST_VERSION, read, version, write};
+use crate::record::{
+    FIRST_VERSION, LATEST_VERSION, read, version_of_grant, version_of_request, write,
+};
 
 /// What a pod asks for: its share as it stood at admission. `memory` and `compute` are per GPU.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +43,8 @@ pub struct Request {
 #[serde(rename_all = "camelCase")]
 pub struct SandboxRequest {
     pub kernel_timeout: KernelTimeout,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub multi_gpu: Option<MultiGpu>,
 }
 
 /// What a pod is charged for on each of its GPUs, and so how far it may grow.
@@ -50,7 +55,7 @@ pub struct Ceiling {
     pub request_percent: Percent,
 }
 
-/// A pod's grant, and how far its last resize has come.
+/// A pod's grant, and how far its last resize or move has come.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Granted {
@@ -62,9 +67,12 @@ pub struct Granted {
     /// An earlier, larger quota. It stays the pod's until the node has seen its use within the new one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shrinking_from: Option<Bytes>,
+    /// The record is not rewritten again until the node has told how this ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moving: Option<Move>,
 }
 
-/// Room that is kept for a waiting pod while the pods that it displaces end.
+/// Room that is kept for a waiting pod while the pods that it displaces move or end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     pub node: String,
@@ -134,32 +142,29 @@ pub fn granted(pod: &Pod) -> Result<Option<Granted>, PodError> {
     Ok(granted)
 }
 
-/// The room that is kept for the pod, if it is preempting others.
+/// The room that is kept for the pod, if others are making way for it.
 pub fn hold(pod: &Pod) -> Result<Option<Hold>, PodError> {
     read(pod, HOLD_ANNOTATION)
 }
 
 /// The name and value of the annotation that [`request`] reads.
 pub fn request_annotation(request: &Request) -> (String, String) {
-    (REQUEST_ANNOTATION.into(), write(request, version(request.isolation(), request.bounds)))
+    (REQUEST_ANNOTATION.into(), write(request, version_of_request(request)))
 }
 
 /// The name and value of the annotation that [`queued`] reads.
 pub fn queued_annotation(request: &Request) -> (String, String) {
-    (QUEUED_ANNOTATION.into(), write(request, version(request.isolation(), request.bounds)))
+    (QUEUED_ANNOTATION.into(), write(request, version_of_request(request)))
 }
 
 /// The name and value of the annotation that [`grant`] reads.
 pub fn grant_annotation(grant: &Grant) -> (String, String) {
-    (GRANT_ANNOTATION.into(), write(grant, version(grant.isolation(), grant.bounds)))
+    granted_annotation(&grant.clone().into())
 }
 
 /// The name and value of the annotation that [`granted`] reads.
 pub fn granted_annotation(granted: &Granted) -> (String, String) {
-    (
-        GRANT_ANNOTATION.into(),
-        write(granted, version(granted.grant.isolation(), granted.grant.bounds)),
-    )
+    (GRANT_ANNOTATION.into(), write(granted, version_of_grant(granted)))
 }
 
 /// The name and value of the annotation that [`hold`] reads.
@@ -193,8 +198,8 @@ impl Request {
     /// The grant that meets this request on `gpus`.
     pub fn granted_on(&self, gpus: Vec<GpuUuid>) -> Grant {
         let &Self { memory, compute, bounds, .. } = self;
-        let sandbox = self.sandbox.map(|SandboxRequest { kernel_timeout }| Sandbox {
-            multi_gpu: None,
+        let sandbox = self.sandbox.map(|SandboxRequest { kernel_timeout, multi_gpu }| Sandbox {
+            multi_gpu,
             kernel_timeout,
             ceiling: self.ceiling().memory,
         });
@@ -245,11 +250,16 @@ impl Granted {
     pub fn held_memory(&self) -> Bytes {
         self.grant.memory.max(self.shrinking_from.unwrap_or_default())
     }
+
+    /// Every device on which it may be holding that.
+    pub fn held_gpus(&self) -> impl Iterator<Item = GpuUuid> {
+        self.grant.gpus.iter().copied().chain(self.moving.map(|moving| moving.to))
+    }
 }
 
 impl From<Grant> for Granted {
     fn from(grant: Grant) -> Self {
-        Self { grant, revision: 0, shrinking_from: None }
+        Self { grant, revision: 0, shrinking_from: None, moving: None }
     }
 }
 
@@ -258,8 +268,10 @@ impl From<&Grant> for Request {
         let &Grant { ref gpus, memory, compute, bounds, sandbox } = grant;
         let ceiling = sandbox.map(|sandbox| sandbox.ceiling).filter(|&ceiling| ceiling > memory);
         let ceiling = ceiling.map(|memory| Ceiling { memory, request_percent: compute.request() });
-        let sandbox =
-            sandbox.map(|Sandbox { kernel_timeout, .. }| SandboxRequest { kernel_timeout });
+        let sandbox = sandbox.map(|Sandbox { kernel_timeout, multi_gpu, .. }| SandboxRequest {
+            kernel_timeout,
+            multi_gpu,
+        });
         let (policy, models) = Default::default();
         Self { gpus: gpus.len(), memory, compute, bounds, sandbox, ceiling, policy, models }
     }

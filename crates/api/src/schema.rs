@@ -4,7 +4,7 @@
 //! The API server refuses a CRD whose rules could cost too much, and these come near that. It
 //! charges for each character of a pattern, so they are written short.
 
-use gpushare_units::{Bytes, Grant, Sandbox};
+use gpushare_units::{Bytes, DevicePolicy, Grant, Sandbox};
 use kube::core::Rule;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
@@ -98,6 +98,14 @@ pub fn policy() -> Value {
     json!([rule("self in ['Pack', 'Spread']", "policy is not known; write Pack or Spread")])
 }
 
+pub fn device_policy() -> Value {
+    let names = DevicePolicy::ALL.map(|policy| format!("{policy:?}"));
+    json!([rule(
+        &format!("self in ['{}']", names.join("', '")),
+        &format!("devicePolicy is not known; write one of {}", names.join(", ")),
+    )])
+}
+
 /// Each word must fit in the name of a node's label.
 pub fn models(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
@@ -178,16 +186,24 @@ fn size_within_ceiling() -> [Value; 2] {
     ]
 }
 
-fn sandbox() -> [Value; 4] {
+fn sandbox() -> [Value; 6] {
     let requires = |field, rule: &str, message: &str| {
         rule_at(field, &format!("self.isolation != 'Sandbox' || {rule}"), message)
     };
     let (memory, least) = (trimmed("memory"), Sandbox::LEAST_MEMORY);
+    let is_virtual = "has(self.sandbox.multiGpu) && self.sandbox.multiGpu";
+    let only_if_virtual = |field, unless: &str| {
+        rule_at(
+            ".sandbox",
+            &format!("!has(self.sandbox) || !has(self.sandbox.{field}){unless} || {is_virtual}"),
+            &format!("{field} is only for a virtual GPU; set multiGpu to true, or remove it"),
+        )
+    };
     [
         requires(
             ".gpus",
-            &in_order("self.gpus", "1"),
-            "gpus is above 1, and a sandbox has one GPU; write 1, or leave it out",
+            &format!("{} || has(self.sandbox) && {is_virtual}", in_order("self.gpus", "1")),
+            "gpus is above 1, and a sandbox has one GPU; write 1, or set sandbox.multiGpu to true",
         ),
         requires(
             ".bounds",
@@ -208,6 +224,8 @@ fn sandbox() -> [Value; 4] {
             "!has(self.sandbox) || self.isolation != 'Process'",
             "sandbox is only for isolation Sandbox; write that isolation, or remove sandbox",
         ),
+        only_if_virtual("devicePolicy", ""),
+        only_if_virtual("elastic", " || !self.sandbox.elastic"),
     ]
 }
 

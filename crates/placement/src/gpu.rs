@@ -11,6 +11,8 @@ pub struct Gpu {
     pub model: Arc<Model>,
     /// It has no fault.
     pub usable: bool,
+    /// An administrator wants it cleared.
+    pub cordoned: bool,
     /// Bit `i`: it has an NVLink to the GPU at position `i` of its node.
     pub links: u64,
     pub allocatable: Bytes,
@@ -120,6 +122,13 @@ impl Gpu {
     pub(crate) fn has_company_for(&self, demand: &Demand) -> bool {
         self.mixes || !self.granted.has_others_than(demand.isolation)
     }
+
+    pub(crate) fn has_room_for(&self, demand: &Demand) -> bool {
+        self.has_memory_for(demand)
+            && self.has_time_for(demand)
+            && self.has_a_slot_for(demand)
+            && self.has_company_for(demand)
+    }
 }
 
 impl Positions {
@@ -128,6 +137,20 @@ impl Positions {
     pub fn all(gpus: &[Gpu]) -> Self {
         let absent = Self::MOST.saturating_sub(gpus.len());
         Self(u64::MAX.checked_shr(absent as u32).unwrap_or(0))
+    }
+
+    /// The sets, at least one, within any of which the pod's GPUs may lie. Those of a virtual GPU
+    /// are of one model, since its program is told of one device.
+    pub fn families(demand: &Demand, gpus: &[Gpu]) -> impl Iterator<Item = Self> {
+        let (mut left, is_virtual) = (Some(Self::all(gpus)), demand.is_virtual());
+        std::iter::from_fn(move || {
+            let all = left.take()?;
+            let first = all.into_iter().next().filter(|_| is_virtual);
+            let family =
+                first.map_or(all, |first| all.such_that(|at| gpus[at].model == gpus[first].model));
+            left = Some(all.without(family)).filter(|rest| rest.size() > 0);
+            Some(family)
+        })
     }
 
     pub fn only(position: usize) -> Self {

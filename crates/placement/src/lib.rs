@@ -1,4 +1,4 @@
-//! Chooses a pod's GPUs on one node, or says why there are none, or who must leave. No I/O.
+//! Chooses a pod's GPUs on one node, or says why there are none, or who must move or leave. No I/O.
 //!
 //! A pod must fit each of its GPUs whole, in bytes, requested time and slots: a node's totals
 //! decide nothing. A GPU that has a sandbox also holds the broker, and by default no other kind of pod.
@@ -10,6 +10,8 @@ mod links;
 mod mix;
 mod preempt;
 mod refusal;
+mod relocate;
+mod repack;
 
 use gpushare_units::{Bytes, GpuUuid, Isolation, Model, Percent, Policy};
 
@@ -18,6 +20,8 @@ pub use gpu::{Gpu, Load};
 pub use mix::Mix;
 pub use preempt::{Harm, Occupant, Preemption, preempt};
 pub use refusal::{Refusal, Shortage};
+pub use relocate::{Movable, Obstacle};
+pub use repack::{Repacking, Shift, has_room_in_all, repack};
 
 use gpu::Positions;
 
@@ -33,6 +37,13 @@ pub struct Demand<'a> {
     pub models: &'a [Model],
 }
 
+impl Demand<'_> {
+    /// Whether it is for one virtual GPU over several.
+    fn is_virtual(&self) -> bool {
+        self.isolation == Isolation::Sandbox && self.gpus > 1
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Placement {
     /// In the order in which the node lists them.
@@ -44,7 +55,23 @@ pub struct Placement {
 ///
 /// Only a node's first 64 GPUs are looked at.
 pub fn place(demand: &Demand, gpus: &[Gpu], mix: &Mix) -> Result<Placement, Refusal> {
-    let fitting = refusal::fitting(demand, gpus)?;
+    let better = |a: Result<Placement, Refusal>, b: Result<Placement, Refusal>| match (&a, &b) {
+        (Ok(first), Ok(second)) if second.cost < first.cost => b,
+        (Err(first), Err(second)) if second.shortage > first.shortage => b,
+        (Err(_), Ok(_)) => b,
+        _ => a,
+    };
+    let tries = Positions::families(demand, gpus).map(|it| place_among(it, demand, gpus, mix));
+    tries.reduce(better).expect("there is always a family")
+}
+
+fn place_among(
+    family: Positions,
+    demand: &Demand,
+    gpus: &[Gpu],
+    mix: &Mix,
+) -> Result<Placement, Refusal> {
+    let fitting = refusal::fitting(family, demand, gpus)?;
     let cost_at = |position: usize| Cost::of_gpu(&gpus[position], demand, mix);
     let (chosen, cost) = if demand.gpus == 1 {
         let cheapest = fitting.map(|position| (cost_at(position), position)).min();

@@ -44,6 +44,8 @@ pub enum Shortage {
     Slots,
     /// Those with the room have pods of the other isolation.
     Isolation,
+    /// Those that would do are cordoned.
+    Cordoned,
 }
 
 impl Refusal {
@@ -53,12 +55,26 @@ impl Refusal {
     }
 }
 
-/// The GPUs that would fit if they were empty: at least as many as are asked for.
-pub(crate) fn suitable(demand: &Demand, gpus: &[Gpu]) -> Result<Positions, Refusal> {
+/// The GPUs of `family` that would fit if they were empty: at least as many as are asked for.
+pub(crate) fn suitable(
+    family: Positions,
+    demand: &Demand,
+    gpus: &[Gpu],
+) -> Result<Positions, Refusal> {
+    open(capable(family, demand, gpus)?, demand, gpus)
+}
+
+fn open(capable: Positions, demand: &Demand, gpus: &[Gpu]) -> Result<Positions, Refusal> {
+    let open = capable.such_that(|at| !gpus[at].cordoned);
+    if open.size() < demand.gpus { Err(Refusal::of(demand, Shortage::Cordoned)) } else { Ok(open) }
+}
+
+/// The same, cordoned or not.
+fn capable(family: Positions, demand: &Demand, gpus: &[Gpu]) -> Result<Positions, Refusal> {
     let require = |kept: Positions, shortage| {
         if kept.size() < demand.gpus { Err(Refusal::of(demand, shortage)) } else { Ok(kept) }
     };
-    let all = require(Positions::all(gpus), Shortage::Gpus)?;
+    let all = require(family, Shortage::Gpus)?;
     let asked_for = require(of_models(demand.models, all, gpus), Shortage::Model)?;
     let alone = Load::default().held_memory_with(demand);
     let large = require(asked_for.such_that(|at| gpus[at].allocatable >= alone), Shortage::Size)?;
@@ -69,15 +85,24 @@ pub(crate) fn suitable(demand: &Demand, gpus: &[Gpu]) -> Result<Positions, Refus
     }
 }
 
-/// The GPUs that fit now: at least as many as are asked for.
-pub(crate) fn fitting(demand: &Demand, gpus: &[Gpu]) -> Result<Positions, Refusal> {
-    let suitable = suitable(demand, gpus)?;
+/// The GPUs of `family` that fit now: at least as many as are asked for.
+pub(crate) fn fitting(
+    family: Positions,
+    demand: &Demand,
+    gpus: &[Gpu],
+) -> Result<Positions, Refusal> {
+    let capable = capable(family, demand, gpus)?;
+    let suitable = open(capable, demand, gpus)?;
     let with_memory = suitable.such_that(|at| gpus[at].has_memory_for(demand));
     let with_time = with_memory.such_that(|at| gpus[at].has_time_for(demand));
     let with_slot = with_time.such_that(|at| gpus[at].has_a_slot_for(demand));
     let fitting = with_slot.such_that(|at| gpus[at].has_company_for(demand));
     let shortage = if fitting.size() >= demand.gpus {
         return Ok(fitting);
+    } else if capable != suitable
+        && capable.such_that(|at| gpus[at].has_room_for(demand)).size() >= demand.gpus
+    {
+        Shortage::Cordoned
     } else if with_slot.size() >= demand.gpus {
         Shortage::Isolation
     } else if with_time.size() >= demand.gpus {
@@ -129,6 +154,9 @@ impl fmt::Display for Refusal {
         };
         let (too_few, have, are) = match gpus {
             1 => ("no GPU".into(), "has", "is"),
+            _ if isolation == Isolation::Sandbox => {
+                (format!("fewer than {gpus} GPUs of one model"), "have", "are")
+            }
             _ => (format!("fewer than {gpus} GPUs"), "have", "are"),
         };
         let room = match shortage {
@@ -184,6 +212,10 @@ impl fmt::Display for Refusal {
                 f,
                 "{too_few} with room {are} free of {others} \
                  (wait, add GPUs, or ask an admin about the chart's sandbox.mixWithProcess)"
+            ),
+            Shortage::Cordoned => write!(
+                f,
+                "{too_few} with room {are} free of a cordon (wait, or ask an admin to lift it)"
             ),
         }
     }

@@ -359,8 +359,12 @@ async fn a_refused_grant_leaves_the_old_one_for_restarts_too_and_is_tried_again(
 #[tokio::test]
 async fn a_shrink_is_reported_once_it_is_in_force_and_kept_to_and_only_for_its_revision() {
     let (mut plugin, shrinks) = (Plugin::new(), &mut Shrinks::default());
-    let shrinking =
-        |grant, revision| Granted { grant, revision, shrinking_from: Some(Bytes::gib(8)) };
+    let shrinking = |grant, revision| Granted {
+        grant,
+        revision,
+        shrinking_from: Some(Bytes::gib(8)),
+        moving: None,
+    };
     plugin.run(&pod("a", &plugin.grant(1, 8))).await.unwrap();
     let mut process = plugin.ledger_of("a");
 
@@ -386,7 +390,7 @@ async fn a_shrink_is_reported_once_it_is_in_force_and_kept_to_and_only_for_its_r
 async fn a_pod_that_has_not_started_has_shrunk_and_starts_with_the_new_quota() {
     let mut plugin = Plugin::new();
     let (grant, shrinking_from) = (plugin.grant(0, 4), Some(Bytes::gib(8)));
-    plugin.regrant("a", Granted { grant, revision: 1, shrinking_from });
+    plugin.regrant("a", Granted { grant, revision: 1, shrinking_from, moving: None });
     assert_eq!(plugin.shrunk(&mut Shrinks::default(), "a"), Some(1));
     plugin.pre_start("a").await.unwrap();
     assert_eq!(plugin.ledger_of("a").quota(), Bytes::gib(4));

@@ -1,6 +1,8 @@
 //! Turns a pod that names a share into one that is scheduled and charged as such.
 
-use gpushare_api::names::{GRANT_ANNOTATION, HOLD_ANNOTATION, RETRY_ANNOTATION};
+use gpushare_api::names::{
+    GRANT_ANNOTATION, HOLD_ANNOTATION, MOVE_ANNOTATION, MOVE_STATUS_ANNOTATION, RETRY_ANNOTATION,
+};
 use gpushare_api::pod::{self, Request};
 use k8s_openapi::api::core::v1::Pod;
 
@@ -18,7 +20,13 @@ pub fn fit_out(pod: &mut Pod, share: &Request) -> Result<Vec<String>, Refusal> {
 
     let annotations = pod.metadata.annotations.get_or_insert_default();
     // A copy of another pod has these.
-    for name in [GRANT_ANNOTATION, HOLD_ANNOTATION, RETRY_ANNOTATION] {
+    for name in [
+        GRANT_ANNOTATION,
+        HOLD_ANNOTATION,
+        RETRY_ANNOTATION,
+        MOVE_ANNOTATION,
+        MOVE_STATUS_ANNOTATION,
+    ] {
         annotations.remove(name);
     }
     annotations.extend([pod::request_annotation(&request)]);

@@ -2,6 +2,7 @@
 
 mod audit;
 mod brokers;
+mod grants;
 mod labels;
 mod notices;
 mod preemption;
@@ -13,13 +14,12 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use gpushare_api::names::RETRY_ANNOTATION;
 use k8s_openapi::jiff::Timestamp;
-use kube::runtime::events::EventType;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
-use tracing::{debug, info, warn};
+use tracing::{debug, warn};
 
 pub use self::audit::Policy;
-use crate::ledger::{self, Ledger, PodRef, Resize};
+use crate::ledger::{self, Ledger, PodRef};
 use crate::metrics;
 use crate::writer::{WriteError, Writer};
 
@@ -68,7 +68,7 @@ impl Leader {
     pub async fn run(&self, client: &kube::Client, policy: &Policy) {
         tokio::join!(
             self.reconcile("wake", PROMPT, Ledger::wake, |pod| self.wake(pod)),
-            self.reconcile("resize", PROMPT, Ledger::resizes, |resize| self.resize(resize)),
+            grants::run(self),
             preemption::run(self),
             audit::run(self, policy),
             brokers::run(self, client),
@@ -119,25 +119,5 @@ impl Leader {
             self.ledger.send_modify(|ledger| ledger.wake_again(&pod.uid));
         }
         written.with_context(|| format!("prompting the scheduler to try pod {pod}"))
-    }
-
-    async fn resize(&self, resize: Resize) -> Result<()> {
-        let Resize { pod, from, to, changes_size } = &resize;
-        if let Err(error) = self.writer.regrant(pod, from, to).await {
-            return error.unless_gone().with_context(|| format!("resizing pod {pod}"));
-        }
-        self.ledger.send_modify(|ledger| ledger.resize_landed(&resize));
-        if *changes_size {
-            let (memory, compute) = (to.grant.memory, to.grant.compute);
-            let note = format!(
-                "now has {memory} of memory, and {} to {} of the time at priority {:?}",
-                compute.request(),
-                compute.limit(),
-                compute.priority
-            );
-            info!(%pod, "{note}");
-            self.writer.tell(pod, EventType::Normal, "GpuResized", note).await;
-        }
-        Ok(())
     }
 }

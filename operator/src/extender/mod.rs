@@ -123,7 +123,7 @@ async fn filter(ledger: &ledger::Shared, candidates: Candidates) -> Filtered {
         return refusals(candidates.node_names, |_| why.clone());
     };
     let node_names = fitting(&ledger.borrow(), &tenant, &candidates);
-    if !node_names.is_empty() && !ledger.borrow().is_preempting(&tenant.pod.uid) {
+    if !node_names.is_empty() && !ledger.borrow().has_hold(&tenant.pod.uid) {
         return Filtered { node_names, ..Default::default() };
     }
     is_watched(ledger, &tenant.pod, SHORT_WATCH_LAG).await;
@@ -133,7 +133,7 @@ async fn filter(ledger: &ledger::Shared, candidates: Candidates) -> Filtered {
         if node_names.is_empty() {
             refuse(ledger, &tenant, candidates.node_names)
         } else {
-            ledger.call_off_evictions(&tenant.pod.uid);
+            ledger.call_off_displacements(&tenant.pod.uid);
             Filtered { node_names, ..Default::default() }
         }
     })
@@ -175,6 +175,9 @@ fn refuse(ledger: &mut Ledger, tenant: &Tenant, nodes: Vec<String>) -> Filtered 
     let unfit = BTreeMap::from_iter(nodes.iter().map(unfit));
     ledger.note_refusal(&tenant.pod.uid, Unfit::nearest(unfit.values()));
     refusals(nodes, |node| match held.as_deref() == Some(node) {
+        true if ledger.is_repacking(&tenant.pod.uid) => {
+            "room is held for it while sandboxes move (wait)".into()
+        }
         true => "room is held for it while other pods end (wait)".into(),
         false => unfit[node].to_string(),
     })

@@ -62,6 +62,7 @@ impl Unfit {
             Some(Shortage::Fragmented | Shortage::FragmentedCompute) => "Fragmented",
             Some(Shortage::Slots) => "NoSlot",
             Some(Shortage::Isolation) => "OtherIsolation",
+            Some(Shortage::Cordoned) => "Cordoned",
             None => "UnreadableGrant",
         }
     }

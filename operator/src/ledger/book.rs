@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use gpushare_api::{GpuDevice, GpuNode, Sandboxes};
 use gpushare_placement::{Gpu, Load};
-use gpushare_units::{Bytes, Grant, Model, Percent};
+use gpushare_units::{Bytes, GpuUuid, Grant, Model, Percent, Sandbox};
 
-use super::preemption::Holding;
+use super::holds::Holding;
 use super::{Ledger, PodRef, Stage, Tenant};
 
 #[derive(Default)]
@@ -16,6 +16,8 @@ pub struct Book {
     pub pods: BTreeSet<String>,
     /// With every grant and claim.
     pub gpus: Vec<Gpu>,
+    /// Likewise, if it takes sandboxes. No pod is placed on it.
+    pub cpu: Option<Gpu>,
     pub has_holds: bool,
     pub unreadable: Option<PodRef>,
 }
@@ -33,11 +35,17 @@ pub enum Purpose {
     /// Each Binding has a number of its own, since any one of a pod's may be the one to land.
     Bind(u64),
     /// `landed`: the API server has said so, and the watch has yet to.
-    Resize {
+    Rewrite {
         from_revision: u64,
         landed: bool,
     },
     Hold(Holding),
+}
+
+impl Claim {
+    pub fn has_landed(&self) -> bool {
+        matches!(self.purpose, Purpose::Rewrite { landed: true, .. })
+    }
 }
 
 impl Ledger {
@@ -60,30 +68,51 @@ impl Ledger {
     }
 
     /// The node's GPUs with the chosen pods' grants and chosen claims. A pod counts for the largest
-    /// of these, since it ends up with only one.
+    /// of these, since it ends up with only one. A hold also keeps the room that sandboxes move into for it.
     pub(super) fn tally(
         &self,
         node: &str,
         counts_pod: impl Fn(&Tenant) -> bool,
         counts_claim: impl Fn(&Claim) -> bool,
     ) -> Vec<Gpu> {
-        let Some(book) = self.books.get(node) else { return Vec::new() };
-        let mut gpus = book.gpus.clone();
+        let gpus = self.books.get(node).map(|book| book.gpus.clone()).unwrap_or_default();
+        self.tally_on(gpus, node, counts_pod, counts_claim)
+    }
+
+    /// The same for all pods, with the node's CPU last if that takes sandboxes.
+    pub(super) fn tally_all(&self, node: &str, counts_claim: impl Fn(&Claim) -> bool) -> Vec<Gpu> {
+        let devices = self.books.get(node).into_iter().flat_map(Book::devices);
+        self.tally_on(devices.cloned().collect(), node, |_| true, counts_claim)
+    }
+
+    fn tally_on(
+        &self,
+        mut gpus: Vec<Gpu>,
+        node: &str,
+        counts_pod: impl Fn(&Tenant) -> bool,
+        counts_claim: impl Fn(&Claim) -> bool,
+    ) -> Vec<Gpu> {
+        let Some(book) = self.books.get(node) else { return gpus };
         gpus.iter_mut().for_each(|gpu| gpu.granted = Load::default());
+        let planned = self.planned_on(node, &counts_claim);
         let mut parts = Vec::new();
         for tenant in book.pods.iter().filter_map(|uid| self.tenant(uid)).filter(|t| counts_pod(t))
         {
             let granted = tenant.granted().filter(|_| tenant.node() == Some(node));
             let claims = self.claims_on(node, &tenant.pod.uid).filter(|claim| counts_claim(claim));
             parts.clear();
-            parts.extend(granted.map(|granted| (&granted.grant, granted.held_memory())));
-            parts.extend(claims.map(|claim| (&claim.grant, claim.grant.memory)));
-            let Some(isolation) = parts.first().map(|(grant, _)| grant.isolation()) else {
+            let planned = planned.iter().find(|(uid, _)| *uid == tenant.pod.uid);
+            let target = tenant.moving().or(planned.map(|&(_, it)| it)).map(|it| it.to);
+            parts.extend(granted.map(|granted| (&granted.grant, granted.held_memory(), target)));
+            parts.extend(claims.map(|claim| (&claim.grant, claim.grant.memory, None)));
+            let Some(isolation) = parts.first().map(|(grant, ..)| grant.isolation()) else {
                 continue;
             };
             for gpu in &mut gpus {
-                let here = parts.iter().filter(|(grant, _)| grant.gpus.contains(&gpu.uuid));
-                let sizes = here.map(|(grant, memory)| (*memory, grant.compute.request()));
+                let here = parts.iter().filter(|(grant, _, target)| {
+                    grant.gpus.contains(&gpu.uuid) || *target == Some(gpu.uuid)
+                });
+                let sizes = here.map(|(grant, memory, _)| (*memory, grant.compute.request()));
                 let larger =
                     |a: (Bytes, Percent), b: (Bytes, Percent)| (a.0.max(b.0), a.1.max(b.1));
                 sizes
@@ -133,20 +162,29 @@ impl Ledger {
 
     /// After a change to the node's own GPUs.
     pub(super) fn reequip(&mut self, node: &str) {
-        let gpus = self.gpu_nodes.entries.get(node).map(empty_gpus).unwrap_or_default();
-        self.books.entry(node.into()).or_default().gpus = gpus;
+        let listed = self.gpu_nodes.entries.get(node);
+        let cordon = listed.map(|it| it.cordon().gpus).unwrap_or_default();
+        let book = self.books.entry(node.into()).or_default();
+        (book.gpus, book.cpu) =
+            (listed.map(empty_gpus).unwrap_or_default(), listed.and_then(empty_cpu));
+        book.gpus.iter_mut().for_each(|gpu| gpu.cordoned = cordon.contains(&gpu.uuid));
+        _ = if cordon.is_empty() {
+            self.cordoned.remove(node)
+        } else {
+            self.cordoned.insert(node.into())
+        };
         self.sleepers.note_room(node);
         self.recount(node);
     }
 
     fn recount(&mut self, node: &str) {
-        let gpus = self.tally(node, |_| true, |_| true);
+        let mut gpus = self.tally_all(node, |_| true);
+        let cpu = gpus.pop_if(|last| last.uuid == GpuUuid::CPU);
         let unreadable = self
             .residents(node)
             .find(|tenant| matches!(tenant.stage, Stage::Bound { granted: None, .. }))
             .map(|tenant| tenant.pod.clone());
-        let claims = self.books[node].pods.iter().flat_map(|uid| self.claims_on(node, uid));
-        let has_holds = claims.filter_map(Claim::holding).count() > 0;
+        let has_holds = self.holds_on(node).next().is_some();
 
         let book = self.books.get_mut(node).expect("the caller made it");
         let lighter = |(old, new): (&Gpu, &Gpu)| {
@@ -156,13 +194,36 @@ impl Ledger {
         if book.gpus.iter().zip(&gpus).any(lighter) || book.unreadable != unreadable {
             self.sleepers.note_room(node);
         }
-        (book.gpus, book.has_holds, book.unreadable) = (gpus, has_holds, unreadable);
+        (book.gpus, book.cpu, book.has_holds, book.unreadable) = (gpus, cpu, has_holds, unreadable);
         if book.pods.is_empty() && book.gpus.is_empty() {
             self.books.remove(node);
         }
     }
 }
 
+impl Book {
+    pub fn devices(&self) -> impl Iterator<Item = &Gpu> {
+        self.gpus.iter().chain(&self.cpu)
+    }
+}
+
+fn empty_cpu(node: &GpuNode) -> Option<Gpu> {
+    Some(Gpu {
+        uuid: GpuUuid::CPU,
+        model: Arc::new(Model::new("CPU")),
+        usable: true,
+        cordoned: false,
+        links: 0,
+        // Placement sets the broker's memory aside on any device, and the budget is the sandboxes' alone.
+        allocatable: node.spec.cpu_bytes?.saturating_add(Sandbox::BROKER_MEMORY),
+        slots: Sandbox::MOST_ON_A_GPU,
+        has_broker: node.spec.gpus.first()?.sandboxes.is_some(),
+        mixes: false,
+        granted: Load::default(),
+    })
+}
+
+/// With no cordon, which says nothing of what a node could ever take.
 pub fn empty_gpus(node: &GpuNode) -> Vec<Gpu> {
     let devices = &node.spec.gpus;
     let gpu = |device: &GpuDevice| {
@@ -172,6 +233,7 @@ pub fn empty_gpus(node: &GpuNode) -> Vec<Gpu> {
             uuid: device.uuid,
             model: Arc::new(Model::new(&device.model)),
             usable: device.fault.is_none(),
+            cordoned: false,
             links: linked.fold(0, |links, (_, position)| links | 1 << position),
             allocatable: device.allocatable_bytes,
             slots: device.slots,

@@ -1,15 +1,19 @@
 //! Who holds what on each GPU: a function of the API server's objects and the writes in flight.
 //!
 //! It does no I/O and stores nothing, so a new leader rebuilds it from a list. This file follows
-//! the watches; the others decide on binds, resizes, preemptions and whom to wake.
+//! the watches; the others decide on binds, resizes, moves, preemptions and whom to wake.
 
 mod binds;
 mod book;
 mod budgets;
+mod holds;
 mod mirror;
+mod moves;
 mod preemption;
+mod repacking;
 mod resize;
 mod sleepers;
+mod targets;
 mod tenant;
 #[cfg(test)]
 mod tests;
@@ -17,7 +21,9 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Instant;
 
-use gpushare_api::names::{HIGHEST_PRIORITY_LABEL, LEAST_ISOLATION_LABEL, MODEL_LABEL_PREFIX};
+use gpushare_api::names::{
+    CORDON_ANNOTATION, HIGHEST_PRIORITY_LABEL, LEAST_ISOLATION_LABEL, MODEL_LABEL_PREFIX,
+};
 use gpushare_api::pod::Request;
 use gpushare_api::{GpuNode, GpuShare, SpecError};
 use gpushare_placement::{Demand, Mix};
@@ -31,8 +37,10 @@ pub use self::binds::{Applicant, Reservation, Unfit};
 pub use self::book::empty_gpus;
 use self::book::{Book, Claim, Purpose};
 use self::budgets::Budget;
+pub use self::holds::HoldWork;
 pub use self::mirror::Mirror;
-pub use self::preemption::HoldWork;
+use self::moves::History;
+pub use self::moves::MoveWork;
 pub use self::resize::{Progress, Resize};
 use self::sleepers::Sleepers;
 pub use self::tenant::{PodRef, Stage, Tenant};
@@ -66,6 +74,15 @@ pub struct Ledger {
     recorded_holds: HashSet<String>,
     /// Pods whose eviction was refused, and when.
     spared: HashMap<String, Instant>,
+    /// Pods that are moving, or are asked to.
+    movers: BTreeSet<String>,
+    /// By pod.
+    histories: HashMap<String, History>,
+    /// Waiting pods for which a move has failed.
+    let_down: HashSet<String>,
+    /// Nodes with a cordoned GPU.
+    cordoned: BTreeSet<String>,
+    never_repacks: bool,
     sleepers: Sleepers,
     mix: Mix,
     /// How many pods have each priority.
@@ -85,6 +102,10 @@ struct Limits {
 }
 
 impl Ledger {
+    pub fn new(repacks: bool) -> Self {
+        Self { never_repacks: !repacks, ..Self::default() }
+    }
+
     /// Whether every kind of object has been listed once.
     pub fn is_complete(&self) -> bool {
         self.shares.is_complete()
@@ -137,8 +158,10 @@ impl Ledger {
     pub fn observe_gpu_node(&mut self, event: Event<GpuNode>) {
         for (name, before) in self.gpu_nodes.observe(event, GpuNode::name_any, |it| Some(slim(it)))
         {
-            let now = self.gpu_nodes.entries.get(&name).map(|node| &node.spec.gpus);
-            if now != before.as_ref().map(|node| &node.spec.gpus) {
+            fn equipment(node: &GpuNode) -> impl PartialEq {
+                (&node.spec.gpus, node.spec.cpu_bytes, node.cordon().gpus)
+            }
+            if self.gpu_nodes.entries.get(&name).map(equipment) != before.as_ref().map(equipment) {
                 self.reequip(&name);
             }
         }
@@ -160,7 +183,10 @@ impl Ledger {
             match now.filter(|now| now.is_waiting()) {
                 Some(_) if before.is_none() => self.take_over(&uid),
                 Some(_) => {}
-                None => self.sleepers.forget(&uid),
+                None => {
+                    self.sleepers.forget(&uid);
+                    self.let_down.remove(&uid);
+                }
             }
             nodes.extend(self.drop_settled_claims(&uid));
             nodes.iter().for_each(|node| self.rebook(node, &uid));
@@ -178,12 +204,14 @@ impl Ledger {
             self.priorities.retain(|_, count| *count > 0);
             old.request.iter().for_each(|request| self.mix.remove(&demand(request)));
             self.recorded_holds.remove(uid);
+            self.movers.remove(uid);
         }
         if let Some(new) = self.tenants.entries.get(uid) {
             self.members.entry(new.share.clone()).or_default().insert(uid.into());
             *self.priorities.entry(new.priority).or_default() += 1;
             new.request.iter().for_each(|request| self.mix.add(&demand(request)));
             self.recorded_holds.extend(new.hold.is_some().then(|| uid.into()));
+            self.movers.extend((new.ask.is_some() || new.moving().is_some()).then(|| uid.into()));
         }
     }
 
@@ -213,7 +241,7 @@ impl Ledger {
         self.drop_claims(uid, |claim| match claim.purpose {
             Purpose::Bind(_) => !unbound,
             Purpose::Hold(_) => !waiting,
-            Purpose::Resize { from_revision, .. } => revision != Some(from_revision),
+            Purpose::Rewrite { from_revision, .. } => revision != Some(from_revision),
         })
     }
 
@@ -279,9 +307,9 @@ pub fn demand(request: &Request) -> Demand<'_> {
     }
 }
 
-/// Annotations can be bulky, and nothing here reads them.
+/// Annotations can be bulky, and only a cordon is read here.
 fn slim<K: Resource>(mut object: K) -> K {
-    object.meta_mut().annotations = None;
+    object.annotations_mut().retain(|name, _| name == CORDON_ANNOTATION);
     object
 }
 

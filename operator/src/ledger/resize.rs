@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::mem;
 
+use gpushare_api::PodReport;
 use gpushare_api::pod::{Granted, Request};
 use gpushare_placement::Gpu;
 use gpushare_units::{Bytes, Grant, Percent};
@@ -60,33 +61,43 @@ impl Ledger {
             if !in_doubt && self.progress(tenant) == Progress::Done {
                 continue;
             }
-            let landed = |it: &Claim| matches!(it.purpose, Purpose::Resize { landed: true, .. });
-            let next = self.next_grant(tenant).filter(|_| !self.claims_on(node, &uid).any(landed));
+            let next = self
+                .next_grant(tenant)
+                .filter(|_| !self.claims_on(node, &uid).any(Claim::has_landed));
             // Only a write that lands makes sure that an earlier one never will.
             if let Some(next) = next.filter(|next| in_doubt || next != now) {
-                let purpose = Purpose::Resize { from_revision: now.revision, landed: false };
-                let claim = Claim { node: node.into(), grant: next.grant.clone(), purpose };
-                let changes_size = next.grant != now.grant;
-                let to = Granted { revision: now.revision + 1, ..next };
-                resizes.push(Resize {
-                    pod: tenant.pod.clone(),
-                    from: tenant.grant_text.clone(),
-                    to,
-                    changes_size,
-                });
-                if !self.claims_on(node, &uid).any(|earlier| *earlier == claim) {
-                    self.claim(&uid, claim);
-                }
+                let room = next.grant.clone();
+                resizes.extend(self.rewrite(&uid, next, room));
             }
             self.unsettled.insert(uid);
         }
         resizes
     }
 
+    /// Claims `room` until the watch shows a later revision, whichever write made it.
+    pub(super) fn rewrite(&mut self, uid: &str, next: Granted, room: Grant) -> Option<Resize> {
+        let tenant = self.tenant(uid)?;
+        let (node, now) = (tenant.node()?, tenant.granted()?);
+        let purpose = Purpose::Rewrite { from_revision: now.revision, landed: false };
+        let claim = Claim { node: node.into(), grant: room, purpose };
+        let resize = Resize {
+            pod: tenant.pod.clone(),
+            from: tenant.grant_text.clone(),
+            changes_size: (next.grant.memory, next.grant.compute)
+                != (now.grant.memory, now.grant.compute),
+            to: Granted { revision: now.revision + 1, ..next },
+        };
+        if !self.claims_on(node, uid).any(|earlier| *earlier == claim) {
+            self.claim(uid, claim);
+        }
+        self.unsettled.insert(uid.into());
+        Some(resize)
+    }
+
     /// Spares a second write while the watch catches up.
     pub fn resize_landed(&mut self, Resize { pod, to, .. }: &Resize) {
         for claim in self.claims.get_mut(&pod.uid).into_iter().flatten() {
-            if let Purpose::Resize { from_revision, landed } = &mut claim.purpose {
+            if let Purpose::Rewrite { from_revision, landed } = &mut claim.purpose {
                 *landed |= *from_revision + 1 == to.revision;
             }
         }
@@ -107,8 +118,12 @@ impl Ledger {
     }
 
     /// As much of what the pod should have as can be had now. Memory and time each grow whole or wait.
+    /// All waits for the end of a move.
     fn next_grant(&self, tenant: &Tenant) -> Option<Granted> {
         let (node, now, wanted) = (tenant.node()?, tenant.granted()?, self.wanted(tenant)?);
+        if now.moving.is_some() {
+            return None;
+        }
         let held = if self.has_shrunk(tenant) { now.grant.memory } else { now.held_memory() };
         let mut grant =
             Grant { memory: wanted.memory, compute: wanted.compute, ..now.grant.clone() };
@@ -123,7 +138,7 @@ impl Ledger {
             }
         }
         let shrinking_from = Some(held).filter(|&held| held > grant.memory);
-        Some(Granted { grant, revision: now.revision, shrinking_from })
+        Some(Granted { grant, revision: now.revision, shrinking_from, moving: None })
     }
 
     /// What all other pods and the broker leave on the fullest of the pod's GPUs. It takes the pod's own part from
@@ -135,7 +150,7 @@ impl Ledger {
                 (own.0.max(grant.memory), own.1.max(grant.compute.request()))
             });
         let book = self.books.get(node).filter(|book| book.unreadable.is_none());
-        let left = |uuid| match book.and_then(|it| it.gpus.iter().find(|gpu| gpu.uuid == uuid)) {
+        let left = |uuid| match book.and_then(|it| it.devices().find(|gpu| gpu.uuid == uuid)) {
             Some(Gpu { allocatable, granted, .. }) => (
                 allocatable.saturating_add(own_memory).saturating_sub(granted.held_memory()),
                 u32::from(Percent::ALL.get() + own_request.get()).saturating_sub(granted.percent),
@@ -148,11 +163,13 @@ impl Ledger {
 
     /// Whether the node vouches for the present revision; its word on an earlier one is stale.
     fn has_shrunk(&self, tenant: &Tenant) -> bool {
-        let reports =
-            tenant.node().and_then(|node| self.gpu_node(node)).map(|node| &node.spec.pods);
-        let report = reports.into_iter().flatten().find(|report| report.uid == tenant.pod.uid);
-        let revision = report.and_then(|report| report.shrunk_at_revision);
+        let revision = self.report_on(tenant).and_then(|report| report.shrunk_at_revision);
         tenant.granted().is_some_and(|granted| Some(granted.revision) == revision)
+    }
+
+    /// A node has a say over its own pods only.
+    pub(super) fn report_on(&self, tenant: &Tenant) -> Option<&PodReport> {
+        self.gpu_node(tenant.node()?)?.spec.pods.iter().find(|report| report.uid == tenant.pod.uid)
     }
 }
 

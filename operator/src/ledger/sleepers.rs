@@ -67,6 +67,7 @@ impl Ledger {
         let refusal = self.sleepers.reasons.get(&tenant.pod.uid);
         tenant.is_waiting().then(|| match (&tenant.stage, refusal) {
             _ if tenant.gated => "Gated",
+            _ if self.is_repacking(&tenant.pod.uid) => "Defragmenting",
             _ if tenant.hold.is_some() => "Preempting",
             (_, Some(reason)) => reason,
             // The scheduler has offered us no node.

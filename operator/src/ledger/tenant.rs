@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use gpushare_api::moving::{Ask, Move};
 use gpushare_api::names::{GRANT_ANNOTATION, PREFIX};
 use gpushare_api::pod::{self, Granted, Hold, Request};
+use gpushare_placement::Gpu;
 use k8s_openapi::api::core::v1::{Pod, PodCondition};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -39,6 +41,8 @@ pub struct Tenant {
     grace_seconds: Option<i64>,
     /// As the pod records it, which may trail the ledger's.
     pub hold: Option<Hold>,
+    /// The move that is asked for, letter for letter.
+    pub ask: Option<String>,
     /// Ours only.
     pub conditions: Vec<PodCondition>,
 }
@@ -86,6 +90,7 @@ impl Tenant {
             labels: pod.labels().clone(),
             grace_seconds: spec.termination_grace_period_seconds,
             hold: pod::hold(pod).ok().flatten(),
+            ask: Ask::on(pod).cloned(),
             conditions: conditions().filter(|it| it.type_.starts_with(PREFIX)).cloned().collect(),
         })
     }
@@ -103,6 +108,17 @@ impl Tenant {
         match &self.stage {
             Stage::Bound { node, .. } => Some(node),
             _ => None,
+        }
+    }
+
+    pub fn moving(&self) -> Option<Move> {
+        self.granted()?.moving
+    }
+
+    /// Takes its grant out of a sum.
+    pub fn leave(&self, gpu: &mut Gpu) {
+        if let Some(granted @ Granted { grant, .. }) = self.granted() {
+            gpu.granted.remove(granted.held_memory(), grant.compute.request(), grant.isolation());
         }
     }
 

@@ -72,12 +72,20 @@ spec:
     - name: allowed
       expression: >-
         request.userInfo.username != '{{ include "gpushare.operatorUser" . }}' ? [] :
-          ['gpushare.dev/hold', 'gpushare.dev/retry'] +
+          ['gpushare.dev/hold', 'gpushare.dev/retry', 'gpushare.dev/move-status'] +
+          ['gpushare.dev/move'].filter(key, !object.metadata.?annotations[key].hasValue()) +
           ['gpushare.dev/grant'].filter(key,
             object.metadata.?annotations[key].hasValue() && oldObject.metadata.?annotations[key].hasValue())
-    - name: annotations
+    - name: ours
       expression: variables.changed.filter(key, key.startsWith('gpushare.dev/') && !(key in variables.allowed))
+    - name: annotations
+      expression: variables.ours.filter(key, key != 'gpushare.dev/move')
   validations:
+    # A move takes room that is nobody's, and perhaps the broker's memory, so it is not a tenant's to ask for.
+    - expression: >-
+        !('gpushare.dev/move' in variables.ours) ||
+          authorizer.group('').resource('pods').check('patch').allowed()
+      message: only those who may patch pods in every namespace may move one; ask an administrator
     - expression: >-
         !variables.changed.exists(key, {{ $isCdi }})
       message: {{ $cdiMessage }}

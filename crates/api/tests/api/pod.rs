@@ -1,4 +1,5 @@
 use gpushare_api::GpuShareSpec;
+use gpushare_api::moving::{Cause, Move};
 use gpushare_api::names::{COMPUTE_RESOURCE, GRANT_ANNOTATION, MEMORY_RESOURCE, SLOTS_RESOURCE};
 use gpushare_api::pod::{self, Granted, Hold, PodError, Request, Resources};
 use gpushare_units::{Bounds, Bytes, GpuUuid, Grant};
@@ -45,7 +46,8 @@ fn resizes_ceilings_and_holds_keep_their_stored_forms() {
     assert_eq!(value, format!(r#"{{"version":1,"node":"a","gpus":["{UUID}"]}}"#));
     assert_eq!(pod::hold(&annotated(&name, &value)), Ok(Some(hold)));
 
-    let granted = Granted { grant, revision: 2, shrinking_from: Some(Bytes(1 << 21)) };
+    let granted =
+        Granted { grant, revision: 2, shrinking_from: Some(Bytes(1 << 21)), moving: None };
     let (name, value) = pod::granted_annotation(&granted);
     let resize = r#""revision":2,"shrinkingFrom":2097152"#;
     assert_eq!(value, format!(r#"{{"version":1,"gpus":["{UUID}"],{sizes},{resize}}}"#));
@@ -104,13 +106,42 @@ fn a_sandbox_is_stored_in_a_version_of_its_own_and_with_the_ceiling_that_it_paid
 }
 
 #[test]
+fn a_virtual_gpu_a_move_and_the_cpu_are_stored_in_a_version_that_earlier_readers_refuse() {
+    let request = |sandbox| {
+        let spec = json!({"memory": "1Gi", "isolation": "Sandbox", "sandbox": sandbox});
+        serde_json::from_value::<GpuShareSpec>(spec).unwrap().request().unwrap()
+    };
+    let wide = request(json!({"multiGpu": true, "elastic": true}));
+    let (name, value) = pod::request_annotation(&wide);
+    assert!(value.starts_with(r#"{"version":4,"#), "{value}");
+    assert!(value.ends_with(r#""multiGpu":{"policy":"Balanced","elastic":true}}}"#), "{value}");
+    assert_eq!(pod::request(&annotated(&name, &value)), Ok(Some(wide.clone())));
+
+    let (gpu, plain) = (UUID.parse().unwrap(), request(json!({"multiGpu": false})));
+    let moving = Some(Move { from: gpu, to: GpuUuid::CPU, cause: Cause::Cordon });
+    let moving = Granted { moving, ..plain.granted_on(vec![gpu]).into() };
+    let end = format!(r#""moving":{{"from":"{UUID}","to":"cpu","cause":"Cordon"}}}}"#);
+    assert!(pod::granted_annotation(&moving).1.ends_with(&end));
+    for (granted, version) in [
+        (wide.granted_on(vec![gpu]).into(), 4),
+        (moving, 4),
+        (plain.granted_on(vec![GpuUuid::CPU]).into(), 4),
+        (plain.granted_on(vec![gpu]).into(), 3),
+    ] {
+        let (name, value) = pod::granted_annotation(&granted);
+        assert!(value.starts_with(&format!(r#"{{"version":{version},"#)), "{value}");
+        assert_eq!(pod::granted(&annotated(&name, &value)), Ok(Some(granted)));
+    }
+}
+
+#[test]
 fn a_grant_that_cannot_be_obeyed_says_why() {
     let on = |gpus: &[&str]| {
         let compute = json!({"requestPercent": 0, "limitPercent": 100});
         json!({"version": 1, "gpus": gpus, "memory": 1, "compute": compute}).to_string()
     };
     for (value, message) in [
-        (r#"{"version":4,"gpus":"new"}"#.into(), "has version 4, and this gpushare reads up to 3"),
+        (r#"{"version":5,"gpus":"new"}"#.into(), "has version 5, and this gpushare reads up to 4"),
         ("{}".into(), "is unreadable (missing field `version`"),
         (on(&[]), "it must name at least one GPU"),
         (on(&[UUID, UUID]), "each only once"),

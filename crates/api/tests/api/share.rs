@@ -75,7 +75,19 @@ fn a_bad_spec_names_its_field() {
         (json!({"memory": "1Gi", "bounds": "On"}), "spec.bounds: \"On\" is not a kind of bounds"),
         (json!({"memory": "1Gi", "isolation": "VM"}), "spec.isolation: \"VM\" is not a kind"),
         (json!({"memory": "1Gi", "sandbox": {}}), "spec.sandbox: it is only for isolation Sandbox"),
-        (sandbox("gpus", json!(2)), "spec.gpus: a sandbox has one GPU"),
+        (
+            sandbox("gpus", json!(2)),
+            "spec.gpus: a sandbox has one GPU; write 1, or set sandbox.multiGpu",
+        ),
+        (sandbox("sandbox", json!({"elastic": true})), "spec.sandbox.elastic: it is only for"),
+        (
+            sandbox("sandbox", json!({"devicePolicy": "LeastBusy"})),
+            "spec.sandbox.devicePolicy: it is only for",
+        ),
+        (
+            sandbox("sandbox", json!({"multiGpu": true, "devicePolicy": "Best"})),
+            "spec.sandbox.devicePolicy: \"Best\" is not",
+        ),
         (sandbox("bounds", json!("None")), "spec.bounds: a sandbox cannot have None"),
         (
             sandbox("memory", json!("31Mi")),

@@ -38,6 +38,7 @@ pub fn node(gpus: usize) -> Vec<Gpu> {
         uuid: GpuUuid([position as u8; 16]),
         model: model.clone(),
         usable: true,
+        cordoned: false,
         links: !(1 << position),
         allocatable: CARD,
         slots: 48,

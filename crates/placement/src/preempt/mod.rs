@@ -41,7 +41,19 @@ pub struct Harm {
 /// The victims whose going does the least [`Harm`], and of equals the youngest: `occupants` come
 /// youngest first. There are none if the pod fits as it is, and never one that could stay.
 pub fn preempt(demand: &Demand, gpus: &[Gpu], occupants: &[Occupant]) -> Option<Preemption> {
-    let mut node = Node::new(demand, gpus, occupants)?;
+    let suitable =
+        Positions::families(demand, gpus).flat_map(|it| refusal::suitable(it, demand, gpus));
+    let plans = suitable.filter_map(|it| preempt_among(it, demand, gpus, occupants));
+    plans.min_by_key(|plan| plan.harm)
+}
+
+fn preempt_among(
+    suitable: Positions,
+    demand: &Demand,
+    gpus: &[Gpu],
+    occupants: &[Occupant],
+) -> Option<Preemption> {
+    let mut node = Node::new(suitable, demand, gpus, occupants);
     if !node.has_room() {
         let pool = node.lowest_that_suffice()?;
         node.make_room(&pool)?;
@@ -69,12 +81,16 @@ struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    fn new(demand: &'a Demand, gpus: &[Gpu], occupants: &'a [Occupant]) -> Option<Self> {
-        let suitable = refusal::suitable(demand, gpus).ok()?;
+    fn new(
+        suitable: Positions,
+        demand: &'a Demand,
+        gpus: &[Gpu],
+        occupants: &'a [Occupant],
+    ) -> Self {
         let seats = |pod: &Occupant| suitable.such_that(|at| pod.gpus.contains(&gpus[at].uuid));
         let seats = occupants.iter().map(seats).collect();
         let gone = vec![false; occupants.len()];
-        Some(Self { demand, occupants, gpus: gpus.to_vec(), suitable, seats, gone })
+        Self { demand, occupants, gpus: gpus.to_vec(), suitable, seats, gone }
     }
 
     /// None if no amount of room would do.

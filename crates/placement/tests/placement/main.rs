@@ -1,4 +1,5 @@
 mod links;
+mod moves;
 mod policies;
 mod preemption;
 mod refusals;
@@ -18,6 +19,7 @@ fn gpu(number: u8, allocatable: Bytes) -> Gpu {
         uuid: GpuUuid([number; 16]),
         model: Arc::new(Model::new("NVIDIA H100 80GB HBM3")),
         usable: true,
+        cordoned: false,
         links: 0,
         allocatable,
         slots: 48,
@@ -68,7 +70,10 @@ fn is_within_bounds(gpu: &Gpu) -> bool {
 fn fits(pod: &Demand, gpu: &Gpu) -> bool {
     let mut gpu = gpu.clone();
     book(pod, &mut gpu);
-    gpu.usable && (gpu.has_broker || pod.isolation == Isolation::Process) && is_within_bounds(&gpu)
+    gpu.usable
+        && !gpu.cordoned
+        && (gpu.has_broker || pod.isolation == Isolation::Process)
+        && is_within_bounds(&gpu)
 }
 
 /// Every subset of the numbers below `count`.

@@ -61,8 +61,8 @@ impl Write {
     }
 }
 
-fn conditions<const N: usize>(
-    findings: [(&str, Finding); N],
+fn conditions<'a>(
+    findings: impl IntoIterator<Item = (&'a str, Finding)>,
     stored: &[Condition],
     generation: i64,
     now: Timestamp,
@@ -81,5 +81,5 @@ fn conditions<const N: usize>(
                 .map_or(Time(now), |old| old.last_transition_time.clone()),
         }
     };
-    findings.map(condition).into()
+    findings.into_iter().map(condition).collect()
 }

@@ -1,13 +1,17 @@
 //! What a GpuNode's status should say.
 
-use gpushare_api::{GpuGrants, GpuNode, GpuNodeStatus};
+use gpushare_api::names::{CORDON_ANNOTATION, DRAINED_CONDITION};
+use gpushare_api::{Cordon, GpuGrants, GpuNode, GpuNodeStatus};
 use gpushare_placement::Gpu;
-use gpushare_units::{Bytes, Percent};
+use gpushare_units::{Bytes, GpuUuid, Percent};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{Finding, conditions};
 use crate::ledger::Ledger;
+
+/// Of the pods that stay on a cordoned GPU.
+const MOST_NAMED: usize = 5;
 
 pub fn status(node: &GpuNode, ledger: &Ledger, now: Timestamp) -> GpuNodeStatus {
     let name = node.name_any();
@@ -22,6 +26,10 @@ pub fn status(node: &GpuNode, ledger: &Ledger, now: Timestamp) -> GpuNodeStatus 
         broker_bytes: Some(gpu.granted.broker_memory()).filter(|&bytes| bytes > Bytes::ZERO),
     };
     let findings = [("Ready", backed(&name, &gpus, ledger)), ("Healthy", healthy(node))];
+    let findings =
+        findings.into_iter().chain(drained(node, ledger).map(|it| (DRAINED_CONDITION, it)));
+    let granted = ledger.residents(&name).filter_map(|tenant| tenant.granted());
+    let on_cpu = granted.filter(|it| it.held_gpus().any(|device| device == GpuUuid::CPU));
     let generation = node.metadata.generation.unwrap_or_default();
     let stored = node.status.as_ref().map_or(&[][..], |status| &status.conditions);
     GpuNodeStatus {
@@ -34,6 +42,7 @@ pub fn status(node: &GpuNode, ledger: &Ledger, now: Timestamp) -> GpuNodeStatus 
             sum(|gpu| gpu.allocatable)
         ),
         gpus: gpus.iter().map(grants).collect(),
+        cpu_granted_bytes: on_cpu.map(|it| it.held_memory()).reduce(Bytes::saturating_add),
         conditions: conditions(findings, stored, generation, now),
     }
 }
@@ -48,6 +57,36 @@ fn healthy(node: &GpuNode) -> Finding {
         more => format!(" ({more} more in spec.gpus)"),
     };
     Err(("GpuFaulty", format!("GPU {index} takes no pods: {}{others}", first.message)))
+}
+
+fn drained(node: &GpuNode, ledger: &Ledger) -> Option<Finding> {
+    let Cordon { gpus, unknown } = node.cordon();
+    if let Some(word) = unknown.first() {
+        let word = &word[..word.floor_char_boundary(64)];
+        let mend = "write indexes or UUIDs from spec.gpus, parted by commas";
+        return Some(Err((
+            "UnknownGpu",
+            format!("{CORDON_ANNOTATION} has {word:?}, which is no GPU of this node; {mend}"),
+        )));
+    } else if gpus.is_empty() {
+        return None;
+    }
+    let (name, gpus) = (node.name_any(), gpus.into_iter().map(|gpu| node.spec.name_of(gpu)));
+    let gpus = Vec::from_iter(gpus).join(", ");
+    let mut left = Vec::from_iter(ledger.residents(&name).filter_map(|tenant| {
+        let why = ledger.evacuation(tenant)?.err().unwrap_or("it is about to move".into());
+        Some(format!("Pod {}: {why}.", tenant.pod))
+    }));
+    let count = left.len();
+    left.sort();
+    left.truncate(MOST_NAMED);
+    Some(match count {
+        0 => Ok(("NoPodsLeft", format!("no pod is left on cordoned {gpus}"))),
+        _ => Err((
+            "PodsLeft",
+            format!("{count} pod(s) are left on cordoned {gpus}. {}", left.join(" ")),
+        )),
+    })
 }
 
 /// Whether the node's GPUs can take pods, and honour every grant on it.
@@ -67,7 +106,7 @@ fn backed(node: &str, gpus: &[Gpu], ledger: &Ledger) -> Finding {
                 format!("the grant of pod {pod} is unreadable; {mend}"),
             ));
         };
-        let is_gone = |&&uuid: &&_| gpus.iter().all(|gpu| gpu.uuid != uuid);
+        let is_gone = |&&uuid: &&_| uuid != GpuUuid::CPU && gpus.iter().all(|gpu| gpu.uuid != uuid);
         if let Some(uuid) = granted.grant.gpus.iter().find(is_gone) {
             return Err((
                 "GpuMissing",

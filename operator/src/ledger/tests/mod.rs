@@ -1,6 +1,8 @@
 mod binds;
 mod interleavings;
+mod moves;
 mod preemption;
+mod repacking;
 mod resize;
 mod sandboxes;
 mod sleepers;

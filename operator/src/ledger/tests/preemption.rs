@@ -1,7 +1,7 @@
 use gpushare_api::pod::{self, Hold};
 
 use super::*;
-use crate::ledger::preemption::{HOLD_LAPSES_AFTER, SPARED_FOR};
+use crate::ledger::holds::{HOLD_LAPSES_AFTER, SPARED_FOR};
 
 fn resident(name: &str) -> Pod {
     let (gib, gpu, priority) = match name {
