@@ -45,11 +45,16 @@ spec:
           spec:
             description: What the node has. Written by its device plugin.
             properties:
+              cpuBytes:
+                description: 'The memory that sandboxes which are moved to the node''s CPUs may hold in all. Absent: none may be.'
+                format: int64
+                nullable: true
+                type: integer
               driverVersion:
                 description: The version of NVIDIA's driver.
                 type: string
               gpus:
-                description: The node's GPUs. Pods are placed on those that have no fault.
+                description: The node's GPUs. Pods are placed on those that have no fault and are not cordoned.
                 items:
                   properties:
                     allocatableBytes:
@@ -86,6 +91,9 @@ spec:
                     model:
                       description: The product name.
                       type: string
+                    moves:
+                      description: Whether the node's plugin is of a release that moves sandboxes.
+                      type: boolean
                     sandboxes:
                       description: |-
                         Absent while it takes no sandboxes, as when the node's broker is not running. Apart: it
@@ -143,6 +151,25 @@ spec:
                       description: How long the node has seen that breach without a break, at least. It rises in coarse steps.
                       format: int64
                       type: integer
+                    moved:
+                      description: How the move that the pod's grant orders has ended.
+                      nullable: true
+                      properties:
+                        arrived:
+                          description: 'True: the sandbox holds nothing where it was. False: it is still there, and will not arrive.'
+                          type: boolean
+                        message:
+                          description: What the move took, or why it failed.
+                          type: string
+                        revision:
+                          description: The revision of that grant.
+                          format: int64
+                          type: integer
+                      required:
+                      - arrived
+                      - message
+                      - revision
+                      type: object
                     shrunkAtRevision:
                       description: The revision of a grant that shrank the pod's quota, once its use is within the new one.
                       format: int64
@@ -188,7 +215,9 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: 'Ready: the node lists a usable GPU, and every grant is backed by one. Healthy: no GPU has a fault.'
+                description: |-
+                  Ready: the node lists a usable GPU, and every grant is backed by one. Healthy: no GPU has a fault.
+                  Drained, only with a cordon: no pod is left on those GPUs.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -223,6 +252,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              cpuGrantedBytes:
+                description: The sum of the memory quotas of the sandboxes on the CPU.
+                format: int64
+                nullable: true
+                type: integer
               gpuCount:
                 description: The length of spec.gpus.
                 format: int64
@@ -246,7 +280,7 @@ spec:
                       format: int64
                       type: integer
                     pods:
-                      description: Pods that hold a grant on it.
+                      description: Pods that hold a grant on it. One that is moving counts on both of its GPUs.
                       format: int64
                       type: integer
                     sandboxes:

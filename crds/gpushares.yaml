@@ -123,7 +123,9 @@ spec:
                   rule: type(self.requestPercent) != int || type(self.limitPercent) != int || self.requestPercent <= self.limitPercent
               gpus:
                 default: 1
-                description: How many GPUs, all on one node, each pod gets this much of. From 1 to 16. A sandbox has one.
+                description: |-
+                  How many GPUs, all on one node, each pod gets this much of. From 1 to 16. A sandbox
+                  has one, unless it has multiGpu.
                 nullable: false
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -218,6 +220,18 @@ spec:
                 description: Only with isolation Sandbox.
                 nullable: true
                 properties:
+                  devicePolicy:
+                    description: How a GPU is chosen for each kernel. By default, Balanced. Only with multiGpu.
+                    maxLength: 16
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: devicePolicy is not known; write one of Balanced, RoundRobin, LeastBusy, LeastBytes, FastestSource, SlowestSource
+                      rule: self in ['Balanced', 'RoundRobin', 'LeastBusy', 'LeastBytes', 'FastestSource', 'SlowestSource']
+                  elastic:
+                    description: The pod also borrows its node's idle GPUs, until others need them. Only with multiGpu.
+                    nullable: true
+                    type: boolean
                   kernelTimeout:
                     description: How long one kernel may run before it is stopped, from 100ms to 60s. By default, 10s.
                     nullable: true
@@ -225,6 +239,12 @@ spec:
                     x-kubernetes-validations:
                     - message: kernelTimeout is not a time from 100ms to 60s; write a whole number and ms or s, such as 10s
                       rule: type(self) == string && self.matches(r'^(([1-9]\d{2,3}|[1-5]\d{4}|60000)ms|([1-9]|[1-5]\d|60)s)$')
+                  multiGpu:
+                    description: |-
+                      The program sees one device with the share's memory, and the broker spreads its kernels over
+                      all of the pod's GPUs, which are of one model.
+                    nullable: true
+                    type: boolean
                 type: object
             required:
             - memory
@@ -237,8 +257,8 @@ spec:
               message: resizeCeiling.requestPercent is below compute.requestPercent; raise the ceiling (running pods keep their own), or remove it
               rule: '!has(self.resizeCeiling) || !has(self.resizeCeiling.requestPercent) || type(self.compute.requestPercent) != int || type(self.resizeCeiling.requestPercent) != int || self.compute.requestPercent <= self.resizeCeiling.requestPercent'
             - fieldPath: .gpus
-              message: gpus is above 1, and a sandbox has one GPU; write 1, or leave it out
-              rule: self.isolation != 'Sandbox' || type(self.gpus) != int || type(1) != int || self.gpus <= 1
+              message: gpus is above 1, and a sandbox has one GPU; write 1, or set sandbox.multiGpu to true
+              rule: self.isolation != 'Sandbox' || type(self.gpus) != int || type(1) != int || self.gpus <= 1 || has(self.sandbox) && has(self.sandbox.multiGpu) && self.sandbox.multiGpu
             - fieldPath: .bounds
               message: bounds is None, which a sandbox cannot have; write Check or Mask
               rule: self.isolation != 'Sandbox' || !has(self.bounds) || self.bounds != 'None'
@@ -248,6 +268,12 @@ spec:
             - fieldPath: .sandbox
               message: sandbox is only for isolation Sandbox; write that isolation, or remove sandbox
               rule: '!has(self.sandbox) || self.isolation != ''Process'''
+            - fieldPath: .sandbox
+              message: devicePolicy is only for a virtual GPU; set multiGpu to true, or remove it
+              rule: '!has(self.sandbox) || !has(self.sandbox.devicePolicy) || has(self.sandbox.multiGpu) && self.sandbox.multiGpu'
+            - fieldPath: .sandbox
+              message: elastic is only for a virtual GPU; set multiGpu to true, or remove it
+              rule: '!has(self.sandbox) || !has(self.sandbox.elastic) || !self.sandbox.elastic || has(self.sandbox.multiGpu) && self.sandbox.multiGpu'
           status:
             description: Written by the operator.
             nullable: true

@@ -31,7 +31,7 @@ pub fn describe(gpus: &[Gpu], driver_version: &str, simulated: bool, slots: u32)
         links: Vec::new(),
         fault: None,
         sandboxes: None,
-        moves: true,
+        moves: false,
     };
     let gpus = gpus.iter().map(describe).collect();
     GpuNodeSpec { driver_version: driver_version.into(), simulated, gpus, ..no_gpus() }

@@ -16,8 +16,9 @@ use tokio::net::TcpListener;
 
 use crate::ledger::{Applicant, Ledger};
 
+/// Never all zeros, which is the CPU.
 pub fn uuid(number: u8) -> GpuUuid {
-    GpuUuid([number; 16])
+    GpuUuid([number + 1; 16])
 }
 
 pub fn request(gib: u64) -> Request {

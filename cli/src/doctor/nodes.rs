@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use gpushare_api::names::{ENABLED_LABEL, fault, warning};
+use gpushare_api::names::{CORDON_ANNOTATION, DRAINED_CONDITION, ENABLED_LABEL, fault, warning};
 use gpushare_api::{GpuNode, GpuNodeSpec};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
@@ -61,6 +61,7 @@ fn look(cluster: &Cluster, name_all: bool) -> Result<Vec<Finding>> {
         (!brokers.is_empty(), by_node(&plugins), by_node(&brokers));
     let listed =
         cluster.ask(Api::<GpuNode>::all(client.clone()).list(&ListParams::default()))?.items;
+    let cordons = Vec::from_iter(listed.iter().filter_map(cordon));
     let listed = BTreeMap::from_iter(listed.iter().map(|it| (it.name_any(), &it.spec)));
     let patients = Vec::from_iter(nodes.iter().map(|node| {
         let name = node.name_any();
@@ -68,6 +69,7 @@ fn look(cluster: &Cluster, name_all: bool) -> Result<Vec<Finding>> {
         Patient { node, plugin, gpus: listed.get(&name).copied(), needs_broker, broker }
     }));
     let mut findings = summarise(&patients, system, name_all);
+    findings.extend(cordons);
     findings.extend(patients.iter().find(|it| it.is_serving()).map(|patient| {
         match cluster.ask_node(&patient.node.name_any()) {
             Ok(_) => {
@@ -78,6 +80,19 @@ fn look(cluster: &Cluster, name_all: bool) -> Result<Vec<Finding>> {
         }
     }));
     Ok(findings)
+}
+
+/// It is meant, and no fault, but is easily forgotten.
+fn cordon(node: &GpuNode) -> Option<Finding> {
+    let drained =
+        node.status.as_ref()?.conditions.iter().find(|it| it.type_ == DRAINED_CONDITION)?;
+    let name = node.name_any();
+    let finding = Level::Warning.of("Cordon", format!("on {name}, {}", drained.message));
+    Some(
+        finding.mend(format!(
+            "to lift it, remove the annotation {CORDON_ANNOTATION} from its GpuNode"
+        )),
+    )
 }
 
 /// A DaemonSet's pod that waits to be scheduled names its node only in its affinity, and is left out.

@@ -77,7 +77,7 @@ fn pending(pod: &Pod, share: Option<&GpuShare>, knobs: &Knobs) -> Finding {
             .mend("whatever set the gate must lift it, as Kueue does once its queue has the quota")
     } else if pod.annotations().contains_key(HOLD_ANNOTATION) {
         Level::Warning
-            .of("Preempting", "room is held for it while less important pods end")
+            .of("Preempting", "room is held for it while other pods move or end")
             .mend("wait")
     } else if let Some((reason, message)) = share.and_then(|share| unmet(share, "Ready")) {
         let (message, mend) = split_mend(message);

@@ -102,7 +102,7 @@ impl Ledger {
             let claims = self.claims_on(node, &tenant.pod.uid).filter(|claim| counts_claim(claim));
             parts.clear();
             let planned = planned.iter().find(|(uid, _)| *uid == tenant.pod.uid);
-            let target = tenant.moving().or(planned.map(|&(_, it)| it)).map(|it| it.to);
+            let target = tenant.moving().or(planned.map(|(_, it)| *it)).map(|it| it.to);
             parts.extend(granted.map(|granted| (&granted.grant, granted.held_memory(), target)));
             parts.extend(claims.map(|claim| (&claim.grant, claim.grant.memory, None)));
             let Some(isolation) = parts.first().map(|(grant, ..)| grant.isolation()) else {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::gpus::{GpuNode, await_event, gpu_of};
 
-fn priority_class(value: u32) -> Value {
+pub fn priority_class(value: u32) -> Value {
     json!({
         "apiVersion": "scheduling.k8s.io/v1",
         "kind": "PriorityClass",

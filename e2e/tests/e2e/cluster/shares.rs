@@ -42,7 +42,26 @@ fn a_bad_share_is_told_its_field_and_the_mend_and_changes_nothing() {
         (placement(json!({"policy": "spread"})), "spec.placement.policy", "write Pack or Spread"),
         (placement(json!({"models": ["H100,L4"]})), "placement.models[0]", "list each model apart"),
         (isolation("sandbox"), "spec.isolation", "not known; write Process or Sandbox"),
-        (sandbox("gpus", json!(2)), "spec.gpus", "a sandbox has one GPU; write 1"),
+        (
+            sandbox("gpus", json!(2)),
+            "spec.gpus",
+            "a sandbox has one GPU; write 1, or set sandbox.multiGpu",
+        ),
+        (
+            sandbox("sandbox", json!({"elastic": true})),
+            "spec.sandbox",
+            "elastic is only for a virtual GPU",
+        ),
+        (
+            sandbox("sandbox", json!({"multiGpu": false, "devicePolicy": "Balanced"})),
+            "spec.sandbox",
+            "set multiGpu to true",
+        ),
+        (
+            sandbox("sandbox", json!({"multiGpu": true, "devicePolicy": "Best"})),
+            "sandbox.devicePolicy",
+            "write one of Balanced,",
+        ),
         (sandbox("bounds", json!("None")), "spec.bounds", "write Check or Mask"),
         (sandbox("memory", json!("31Mi")), "spec.memory", "write 32Mi or more"),
         (sandbox("memory", json!("4GB")), "spec.memory", "write it like 4Gi"),

@@ -106,12 +106,33 @@ fn a_node_reports_each_gpus_grants_and_any_that_it_cannot_honour() {
         (sick, "False NoUsableGpus"),
         (node("a", &[1]), "True GpusListed"),
         (node("a", &[]), "False NoGpus"),
-        (node("a", &[0]), "False GpuMissing: pod team/p holds GPU-0101"),
-        (shrunk, "False Overdrawn: GPU-0101"),
+        (node("a", &[0]), "False GpuMissing: pod team/p holds GPU-0202"),
+        (shrunk, "False Overdrawn: GPU-0202"),
     ] {
         ledger.observe_gpu_node(Apply(node.clone()));
         let ready = brief(&node::status(&node, &ledger, START).conditions[0]);
         assert!(ready.starts_with(expected), "{ready}");
+    }
+}
+
+#[test]
+fn a_cordoned_node_names_the_pods_that_stay_and_a_word_that_is_no_gpu() {
+    let mut ledger = ledger(&[("a", &[0, 1])]);
+    ledger.observe_pod(Apply(bound("p", 10, "a", 1)));
+    for (cordon, expected) in [
+        (" ", None),
+        ("0", Some("True NoPodsLeft: no pod is left on cordoned GPU 0")),
+        (
+            "0,1",
+            Some("False PodsLeft: 1 pod(s) are left on cordoned GPU 0, GPU 1. Pod team/p: only a"),
+        ),
+        ("0,cpu", Some("False UnknownGpu: gpushare.dev/cordon has \"cpu\", which is no GPU")),
+    ] {
+        let mut node = node("a", &[0, 1]);
+        node.annotations_mut().insert(gpushare_api::names::CORDON_ANNOTATION.into(), cordon.into());
+        ledger.observe_gpu_node(Apply(node.clone()));
+        let drained = node::status(&node, &ledger, START).conditions.get(2).map(brief);
+        assert_eq!(drained.as_ref().map(|it| &it[..expected.unwrap().len()]), expected);
     }
 }
 

@@ -27,7 +27,7 @@ fn spec(pick: usize) -> serde_json::Value {
     json!({
         "memory": format!("{}Gi", 10 + pick % 50),
         "compute": {"requestPercent": pick % 7 * 10},
-        "isolation": if pick % 5 == 0 { "Process" } else { "Sandbox" },
+        "isolation": if pick.is_multiple_of(5) { "Process" } else { "Sandbox" },
         "resizeCeiling": {"memory": "60Gi", "requestPercent": 60},
     })
 }
