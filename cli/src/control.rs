@@ -5,18 +5,24 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use gpushare_units::{Bounds, Bytes, Compute, Sandbox};
+use gpushare_units::{Bounds, Bytes, Compute, MultiGpu, Sandbox};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::device::Device;
 
 pub const CONTROL: &str = "control";
 /// Gives whoever connects one report, and takes no request.
 pub const USAGE: &str = "usage";
+pub const MOVES: &str = "moves";
 const LONGEST_LINE: u64 = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
+/// After a request that could not be taken.
+const PAUSE: Duration = Duration::from_millis(20);
 
 /// A field that the daemon does not know is refused, never dropped.
 #[derive(Serialize, Deserialize)]
@@ -30,6 +36,11 @@ pub struct Request {
     pub bounds: Bounds,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<Sandbox>,
+    /// Apart from `sandbox`, in which an older daemon would overlook it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub multi_gpu: Option<MultiGpu>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<Device>,
     pub simulate: Option<String>,
 }
 
@@ -58,6 +69,20 @@ pub fn listen(state_dir: &Path, socket: &str) -> io::Result<UnixListener> {
     at_socket(state_dir, socket, UnixListener::bind)
 }
 
+/// Each on a thread of its own. It never returns.
+pub fn attend_each(
+    listener: &UnixListener,
+    attend: impl FnOnce(UnixStream) + Clone + Send + 'static,
+) {
+    for stream in listener.incoming() {
+        let attend = attend.clone();
+        if let Err(error) = stream.and_then(|it| thread::Builder::new().spawn(|| attend(it))) {
+            tracing::warn!("cannot take a request: {error}");
+            thread::sleep(PAUSE);
+        }
+    }
+}
+
 /// The daemon in `state_dir`, if one runs.
 pub fn connect(state_dir: &Path, socket: &str) -> Result<Option<UnixStream>> {
     match at_socket(state_dir, socket, UnixStream::connect) {
@@ -76,8 +101,16 @@ pub fn send(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {
     Ok(stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
 }
 
-pub fn receive<T: DeserializeOwned>(stream: &UnixStream) -> Result<T> {
-    stream.set_read_timeout(Some(PATIENCE))?;
+pub fn receive_request<T: DeserializeOwned>(stream: &UnixStream) -> Result<T> {
+    receive_within(stream, Some(PATIENCE))
+        .context("the daemon cannot read the request; restart it after an upgrade")
+}
+
+pub fn receive_within<T: DeserializeOwned>(
+    stream: &UnixStream,
+    patience: Option<Duration>,
+) -> Result<T> {
+    stream.set_read_timeout(patience)?;
     let mut line = String::new();
     BufReader::new(stream.take(LONGEST_LINE)).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)

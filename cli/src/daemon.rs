@@ -8,15 +8,16 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gpushare_node::Node;
 use gpushare_sim::Spec;
+use gpushare_units::Bytes;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::control::{self, Answer, CONTROL, Request};
-use crate::standalone::Standalone;
-use crate::{host, observe};
+use crate::standalone::{Gpus, Standalone};
+use crate::{host, moving, observe};
 
 /// Time for a stored tenant's processes to find a restarted daemon.
 const REJOIN_TIME: Duration = Duration::from_secs(1);
@@ -26,7 +27,7 @@ const POLL: Duration = Duration::from_millis(20);
 #[group(skip)]
 pub struct Arguments {
     /// Use simulated GPUs, not the machine's
-    #[arg(long, value_name = "h100[:COUNT]")]
+    #[arg(long, value_name = "h100[:COUNT[:TOPOLOGY]]")]
     pub simulate: Option<Spec>,
     /// Where the daemon keeps its state [default: $XDG_RUNTIME_DIR/gpushare, or else /tmp/gpushare-UID]
     #[arg(long, value_name = "DIR")]
@@ -43,6 +44,16 @@ pub struct NodeArguments {
     /// Let sandboxes and other tenants share a GPU; requests then hold only within each kind
     #[arg(long)]
     mix_isolations: bool,
+    /// Host memory for all the sandboxes that run on the CPU; 0 for none [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_budget, allow_hyphen_values = true)]
+    cpu_memory: Option<Bytes>,
+    /// Serve only sandboxes on the CPU, and need no driver
+    #[arg(long, conflicts_with = "simulate")]
+    cpu_only: bool,
+}
+
+fn parse_budget(text: &str) -> Result<Bytes, gpushare_units::QuantityError> {
+    if text.trim() == "0" { Ok(Bytes::ZERO) } else { Bytes::parse_quota(text) }
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -56,7 +67,12 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 }
 
 pub fn serve(arguments: &NodeArguments) -> Result<()> {
-    let NodeArguments { daemon: arguments, metrics, mix_isolations } = arguments;
+    let NodeArguments { daemon: arguments, metrics, mix_isolations, cpu_memory, cpu_only } =
+        arguments;
+    ensure!(
+        !cpu_only || *cpu_memory != Some(Bytes::ZERO),
+        "--cpu-only with --cpu-memory 0 leaves no device; give the CPU some memory"
+    );
     let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let state_dir = host::state_dir(arguments.state_dir.as_deref())?;
     // Before anything there is touched: a second daemon must not change the first one's GPUs.
@@ -65,12 +81,15 @@ pub fn serve(arguments: &NodeArguments) -> Result<()> {
     }
     let bind = |at| TcpListener::bind(at).with_context(|| format!("cannot serve metrics on {at}"));
     let metrics = metrics.map(bind).transpose()?;
-    let mut door = Standalone::start(&state_dir, arguments.simulate)?;
+    let real = if *cpu_only { Gpus::None } else { Gpus::Real };
+    let gpus = arguments.simulate.map_or(real, Gpus::Simulated);
+    let mut door = Standalone::start(&state_dir, gpus, *cpu_memory)?;
     door.mixes = *mix_isolations;
     let door = Arc::new(door);
     door.node.watch_incidents(|incident| tracing::warn!("{incident}"))?;
     door.node.watch_health(Node::HEALTH_PERIOD, |_| ())?;
     door.prune();
+    moving::desk::open(&door, &state_dir)?;
     observe::start(&door, &state_dir)?;
     let listener = control::listen(&state_dir, CONTROL)
         .with_context(|| format!("cannot listen in {}", state_dir.display()))?;
@@ -84,6 +103,9 @@ pub fn serve(arguments: &NodeArguments) -> Result<()> {
     for gpu in door.node.gpus() {
         println!("GPU {}: {}, {} to share, {}", gpu.index, gpu.model, gpu.allocatable, gpu.uuid);
     }
+    if *cpu_only || cpu_memory.is_some() {
+        println!("CPU: {} to share", door.node.cpu().allocatable);
+    }
     if let Some(listener) = metrics {
         println!("metrics at http://{}/metrics", listener.local_addr()?);
         let door = door.clone();
@@ -91,26 +113,19 @@ pub fn serve(arguments: &NodeArguments) -> Result<()> {
             door.report().map(Some).map_err(|it| it.to_string())
         })?;
     }
-    let kind = if arguments.simulate.is_some() { "simulated" } else { "real" };
+    let kind = match gpus {
+        Gpus::Simulated(_) => "simulated",
+        Gpus::Real | Gpus::RealIfAny => "real",
+        Gpus::None => "no",
+    };
     println!("ready in {}, with {kind} GPUs", state_dir.display());
-    thread::spawn(move || {
-        for stream in listener.incoming() {
-            let door = door.clone();
-            if let Err(error) = stream
-                .and_then(|stream| thread::Builder::new().spawn(move || attend(&door, &stream)))
-            {
-                tracing::warn!("cannot take a request: {error}");
-                thread::sleep(POLL);
-            }
-        }
-    });
+    thread::spawn(move || control::attend_each(&listener, move |stream| attend(&door, &stream)));
     signals.forever().next();
     Ok(())
 }
 
 fn attend(door: &Standalone, stream: &UnixStream) {
-    let request = control::receive::<Request>(stream)
-        .context("the daemon cannot read the request; restart it after an upgrade");
+    let request = control::receive_request::<Request>(stream);
     let peer = rustix::net::sockopt::socket_peercred(stream).ok();
     let runner = peer.and_then(|peer| peer.pid.as_raw_pid().try_into().ok());
     let admitted = request.and_then(|request| Ok((door.admit(&request, runner)?, request)));

@@ -8,6 +8,7 @@ use std::{env, path};
 
 use anyhow::{Context, Result, ensure};
 use gpushare_node::layout::{LIBCUDA, LIBNVML};
+use gpushare_units::Bytes;
 
 /// The usual homes of NVIDIA's driver: distributions', WSL's, and a container's.
 const DRIVER_FOLDERS: [&str; 5] = [
@@ -47,6 +48,11 @@ pub fn state_dir(chosen: Option<&Path>) -> Result<PathBuf> {
         "{shown} belongs to another user; choose another --state-dir"
     );
     Ok(directory)
+}
+
+pub fn memory() -> Bytes {
+    let machine = rustix::system::sysinfo();
+    Bytes(machine.totalram.saturating_mul(machine.mem_unit.into()))
 }
 
 /// The folder that holds the driver's libcuda and NVML.

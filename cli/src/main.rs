@@ -4,12 +4,14 @@ mod broker;
 mod child;
 mod control;
 mod daemon;
+mod device;
 mod doctor;
 mod explain;
 mod finding;
 mod host;
 mod inspect;
 mod live;
+mod moving;
 mod observe;
 mod output;
 mod ptx;
@@ -64,6 +66,11 @@ enum Command {
         after_help = "Example:\n  gpushare run --memory 4Gi --compute 0:25 -- python train.py"
     )]
     Run(run::Arguments),
+    /// Move a running sandbox to another GPU of its machine, or to the CPU
+    #[command(after_help = "Examples:
+  gpushare move training --to 1     a command of `gpushare run --name training`
+  kubectl gpushare move judge-0 -n team --to cpu")]
+    Move(moving::Arguments),
     /// Say which of a program's kernels carry PTX and can be fenced, and whether it could run in a sandbox
     Inspect(inspect::Arguments),
     /// Fence the kernels in a file of PTX, or prove that they are fenced
@@ -83,7 +90,7 @@ fn main() -> ExitCode {
     let (level, failure) = match command {
         Command::Node(_) | Command::Broker(_) => (Some(tracing::Level::INFO), FAILURE),
         // The client's log would say again what our error says.
-        Command::Top(_) | Command::Explain(_) | Command::Doctor(_) => (None, 1),
+        Command::Top(_) | Command::Explain(_) | Command::Doctor(_) | Command::Move(_) => (None, 1),
         _ => (Some(tracing::Level::WARN), FAILURE),
     };
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level);
@@ -95,6 +102,7 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::run(&arguments),
         Command::Node(arguments) => daemon::serve(&arguments).map(succeeded),
         Command::Run(arguments) => run::run(&arguments),
+        Command::Move(arguments) => moving::run(&arguments).map(succeeded),
         Command::Broker(options) => gpushare_broker::run(options).map(succeeded),
         Command::Inspect(arguments) => inspect::run(&arguments).map(succeeded),
         Command::Ptx(command) => ptx::run(&command),
@@ -113,7 +121,7 @@ fn arguments() -> Vec<OsString> {
     let mut position = 1;
     while let Some(word) = words.get(position).and_then(|word| word.to_str()) {
         if !word.starts_with('-') {
-            if ["top", "explain", "doctor"].contains(&word) {
+            if ["top", "explain", "doctor", "move"].contains(&word) {
                 words[1..=position].rotate_right(1);
             }
             break;

@@ -12,14 +12,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use gpushare_node::layout::{DRIVER, LIBCUDA, LIBNVML, SHIMS};
 use gpushare_units::{
-    Bounds, Bytes, Compute, Grant, Isolation, KernelTimeout, MaxWait, Priority, Sandbox,
+    Bounds, Bytes, Compute, DevicePolicy, Grant, Isolation, KernelTimeout, MaxWait, MultiGpu,
+    Priority, Sandbox,
 };
 
 use crate::child::{Ending, Supervisor};
 use crate::control::{self, Admitted, Answer, CONTROL, Request};
-use crate::standalone::Standalone;
-use crate::{daemon, host, observe};
+use crate::device::Device;
+use crate::standalone::{Gpus, Standalone};
+use crate::{daemon, host, moving, observe};
 
+/// The daemon may first have to take GPUs back from borrowers, for us and for others before us.
+const ADMISSION_PATIENCE: Duration = Duration::from_secs(30);
 /// How long to wait for the daemon to free our room, so that the next `run` finds it.
 const RELEASE_PATIENCE: Duration = Duration::from_millis(500);
 /// The broker may first have to stop its kernels.
@@ -49,6 +53,9 @@ pub struct Arguments {
     /// How many GPUs
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = parse_gpus)]
     gpus: u8,
+    /// Start on this device; only a sandbox can run on the CPU [default: the GPU with the fewest tenants]
+    #[arg(long, value_name = "INDEX|UUID|cpu")]
+    device: Option<Device>,
     /// With process the command has the driver; in a sandbox, a broker checks and runs all its work
     #[arg(long, value_name = "process|sandbox", default_value = "process")]
     isolation: Isolation,
@@ -58,6 +65,15 @@ pub struct Arguments {
     /// How long one kernel may run in a sandbox, from 100ms to 60s [default: 10s]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     kernel_timeout: Option<KernelTimeout>,
+    /// Show a sandbox's GPUs to the command as one, and spread its kernels over them
+    #[arg(long)]
+    multi_gpu: bool,
+    /// With --multi-gpu, how each kernel's GPU is chosen: balanced, round-robin, least-busy, least-bytes, fastest-source or slowest-source [default: balanced]
+    #[arg(long, value_name = "POLICY")]
+    device_policy: Option<DevicePolicy>,
+    /// With --multi-gpu, also borrow GPUs while they are idle
+    #[arg(long)]
+    elastic: bool,
     /// The tenant's name [default: run-PID]
     #[arg(long, value_parser = parse_name)]
     name: Option<String>,
@@ -82,12 +98,50 @@ impl Arguments {
             "a sandbox's kernels are always fenced; write --bounds check or mask"
         );
         ensure!(
-            self.gpus == 1,
-            "a sandbox has one GPU; leave out --gpus, or write --isolation process"
+            self.gpus == 1 || self.multi_gpu,
+            "a sandbox has one GPU; leave out --gpus, add --multi-gpu to make one of several, or write --isolation process"
         );
         ensure!(self.memory >= least, "a sandbox needs at least {least}; raise --memory");
         let kernel_timeout = self.kernel_timeout.unwrap_or_default();
         Ok((bounds, Some(Sandbox { kernel_timeout, ceiling: self.memory, multi_gpu: None })))
+    }
+
+    fn multi_gpu(&self) -> Result<Option<MultiGpu>> {
+        if !self.multi_gpu {
+            ensure!(
+                !self.elastic,
+                "only a virtual GPU can borrow GPUs; add --multi-gpu, or leave out --elastic"
+            );
+            ensure!(
+                self.device_policy.is_none(),
+                "only a virtual GPU chooses among GPUs; add --multi-gpu, or leave out --device-policy"
+            );
+            return Ok(None);
+        }
+        ensure!(
+            self.isolation == Isolation::Sandbox,
+            "only a sandbox can have a virtual GPU; add --isolation sandbox, or leave out --multi-gpu"
+        );
+        Ok(Some(MultiGpu { policy: self.device_policy.unwrap_or_default(), elastic: self.elastic }))
+    }
+
+    fn device(&self) -> Result<Option<Device>> {
+        ensure!(
+            self.device.is_none() || self.gpus == 1,
+            "--device names one device, and --gpus is {}; leave out one of them",
+            self.gpus
+        );
+        if self.device == Some(Device::CPU) {
+            ensure!(
+                self.isolation == Isolation::Sandbox,
+                "only a sandbox can run on the CPU; add --isolation sandbox"
+            );
+            ensure!(
+                !self.multi_gpu,
+                "a virtual GPU is made of GPUs; leave out --multi-gpu or --device cpu"
+            );
+        }
+        Ok(self.device)
     }
 }
 
@@ -107,6 +161,7 @@ fn parse_name(name: &str) -> gpushare_node::Result<String> {
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode> {
+    let (multi_gpu, device) = (arguments.multi_gpu()?, arguments.device()?);
     let (bounds, sandbox) = arguments.isolation()?;
     let request = Request {
         name: arguments.name.clone().unwrap_or_else(|| format!("run-{}", std::process::id())),
@@ -115,6 +170,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
         gpus: arguments.gpus.into(),
         bounds,
         sandbox,
+        multi_gpu,
+        device,
         simulate: arguments.node.simulate.map(|spec| spec.to_string()),
     };
     let state_dir = host::state_dir(arguments.node.state_dir.as_deref())?;
@@ -125,8 +182,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
             let private = tempfile::Builder::new().prefix(host::PRIVATE).tempdir_in(&state_dir);
             let private =
                 private.with_context(|| format!("cannot write in {}", state_dir.display()))?;
-            let door = Arc::new(Standalone::start(private.path(), arguments.node.simulate)?);
+            let real = if device == Some(Device::CPU) { Gpus::RealIfAny } else { Gpus::Real };
+            let gpus = arguments.node.simulate.map_or(real, Gpus::Simulated);
+            let door = Arc::new(Standalone::start(private.path(), gpus, None)?);
             let ending = door.admit(&request, Some(std::process::id())).and_then(|admitted| {
+                moving::desk::open(&door, private.path())?;
                 observe::start(&door, private.path())?;
                 supervisor.run(&mut as_tenant(&arguments.command, &request, &admitted))
             });
@@ -139,7 +199,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
 
 fn join(daemon: &UnixStream, request: &Request, command: &[OsString]) -> Result<Ending> {
     control::send(daemon, request).context("cannot ask the daemon")?;
-    let answer: Answer = control::receive(daemon).context("the daemon does not answer")?;
+    let answer: Answer = control::receive_within(daemon, Some(ADMISSION_PATIENCE))
+        .context("the daemon does not answer")?;
     let admitted = answer.map_err(|refusal| anyhow!(refusal))?;
     let lease = File::open(&admitted.lease)
         .with_context(|| format!("cannot open {}", admitted.lease.display()))?;
@@ -171,10 +232,8 @@ fn as_tenant(words: &[OsString], request: &Request, admitted: &Admitted) -> Comm
     if env::var_os(VISIBLE_DEVICES).is_some() {
         eprintln!("gpushare: ignoring {VISIBLE_DEVICES}, since the daemon chooses the GPUs");
     }
-    command.env(
-        VISIBLE_DEVICES,
-        Vec::from_iter((0..request.gpus).map(|gpu| gpu.to_string())).join(","),
-    );
+    let visible = if request.sandbox.is_some() { 1 } else { request.gpus };
+    command.env(VISIBLE_DEVICES, Vec::from_iter((0..visible).map(|gpu| gpu.to_string())).join(","));
     command
 }
 

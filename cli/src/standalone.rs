@@ -4,24 +4,56 @@
 use std::cmp::Reverse;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gpushare_node::layout::{DRIVER, LIBCUDA, LIBCUDARTS, LIBNVML, SHIMS};
-use gpushare_node::{Devices, Error, Libraries, Node, Reservation, Room};
+use gpushare_node::{Devices, Error, Gpu, Libraries, Node, Reservation};
 use gpushare_sim::Spec;
-use gpushare_units::Grant;
-use gpushare_usage::{Gpu, Owner, Report};
+use gpushare_units::{Bytes, GpuUuid, Grant, Sandbox};
+use gpushare_usage::{Owner, Report};
 
 use crate::broker::Broker;
 use crate::control::{Admitted, Request};
+use crate::device::Device;
 use crate::{BUNDLE, host};
 
 /// What stands for a namespace in reports.
 const NAMESPACE: &str = "standalone";
 const RELEASE_POLL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy)]
+pub enum Gpus {
+    Real,
+    /// For a command that asks for the CPU, and may later be moved to a GPU.
+    RealIfAny,
+    Simulated(Spec),
+    None,
+}
+
+impl Gpus {
+    /// With the driver's folder.
+    fn open(self, state_dir: &Path) -> Result<(Devices, PathBuf)> {
+        match self {
+            Self::Real => {
+                let driver = host::driver()?;
+                let devices = Devices::open(&driver.join(LIBNVML)).map_err(|error| {
+                    anyhow!("{error}. Check that nvidia-smi works, or pass --simulate h100 to use a simulated GPU")
+                })?;
+                Ok((devices, driver))
+            }
+            Self::RealIfAny => Self::Real.open(state_dir).or_else(|_| Self::None.open(state_dir)),
+            Self::Simulated(spec) => {
+                let driver = gpushare_node::simulate(state_dir, &spec, BUNDLE)?;
+                Ok((Devices::open(&driver.join(LIBNVML))?, driver))
+            }
+            // The broker opens it only for a GPU.
+            Self::None => Ok((Devices::without_gpus(), state_dir.join("no-driver"))),
+        }
+    }
+}
 
 pub struct Standalone {
     pub node: Node,
@@ -36,18 +68,11 @@ pub struct Standalone {
 }
 
 impl Standalone {
-    pub fn start(state_dir: &Path, simulated: Option<Spec>) -> Result<Self> {
-        let driver = match &simulated {
-            Some(spec) => gpushare_node::simulate(state_dir, spec, BUNDLE)?,
-            None => host::driver()?,
-        };
-        let devices = Devices::open(&driver.join(LIBNVML)).map_err(|error| match simulated {
-            Some(_) => anyhow!(error),
-            None => anyhow!(
-                "{error}. Check that nvidia-smi works, or pass --simulate h100 to use a simulated GPU"
-            ),
-        })?;
-        let node = Node::start(state_dir, devices)?;
+    pub fn start(state_dir: &Path, gpus: Gpus, cpu_memory: Option<Bytes>) -> Result<Self> {
+        let (devices, driver) = gpus.open(state_dir)?;
+        let simulated = if let Gpus::Simulated(spec) = gpus { Some(spec) } else { None };
+        let half = || Bytes::mib(host::memory().0 / Bytes::mib(2).0);
+        let node = Node::start(state_dir, devices.with_cpu(cpu_memory.unwrap_or_else(half)))?;
         let broker = Broker::new(state_dir, &driver)?;
         let starter = Arc::clone(&broker);
         node.start_broker_by(move || starter.start());
@@ -67,11 +92,36 @@ impl Standalone {
 
     /// For a private daemon, whose broker serves nobody else and whose log is about to be removed.
     pub fn stop_broker(&self) {
-        let has_restarted = |gpu: &Gpu| gpu.broker.as_ref().is_some_and(|it| it.restarts > 0);
-        if self.node.report().is_ok_and(|report| report.gpus.iter().any(has_restarted)) {
+        let has_restarted = |report: Report| {
+            let brokers = report.devices().filter_map(|device| device.broker.as_ref());
+            brokers.chain(&report.hub).any(|broker| broker.restarts > 0)
+        };
+        if self.node.report().is_ok_and(has_restarted) {
             tracing::warn!("the broker has restarted{}", self.broker.last_words());
         }
         self.broker.stop();
+    }
+
+    fn one_at_a_time(&self) -> MutexGuard<'_, ()> {
+        self.admitting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn device(&self, device: Device) -> Result<&Gpu> {
+        let gpus = self.node.gpus();
+        gpus.iter().chain([self.node.cpu()]).find(|it| device.is(it.uuid, it.index)).with_context(
+            || {
+                let names = gpus.iter().map(|gpu| gpu.index.to_string()).chain(["cpu".into()]);
+                format!(
+                    "this machine has no GPU {device}; its devices are {}",
+                    Vec::from_iter(names).join(", ")
+                )
+            },
+        )
+    }
+
+    pub fn begin_move(&self, name: &str, from: Option<GpuUuid>, to: GpuUuid) -> Result<(), Error> {
+        let _one_at_a_time = self.one_at_a_time();
+        self.node.begin_move(name, from, to, self.mixes)
     }
 
     /// A sandbox may take a while, during which others come and go.
@@ -85,7 +135,7 @@ impl Standalone {
     }
 
     fn try_release(&self, name: &str) -> Result<(), Error> {
-        let _one_at_a_time = self.admitting.lock().unwrap_or_else(PoisonError::into_inner);
+        let _one_at_a_time = self.one_at_a_time();
         let released = self.node.release(name);
         account_for_tenants(&self.node);
         released
@@ -93,7 +143,7 @@ impl Standalone {
 
     /// Removes the libraries of other versions that no tenant needs.
     pub fn prune(&self) {
-        let _one_at_a_time = self.admitting.lock().unwrap_or_else(PoisonError::into_inner);
+        let _one_at_a_time = self.one_at_a_time();
         if let Err(error) = self.libraries.prune(|| Ok::<_, Error>(Vec::new())) {
             tracing::warn!("{error}");
         }
@@ -116,7 +166,7 @@ impl Standalone {
     }
 
     pub fn admit(&self, request: &Request, runner: Option<u32>) -> Result<Admitted> {
-        let one_at_a_time = self.admitting.lock().unwrap_or_else(PoisonError::into_inner);
+        let one_at_a_time = self.one_at_a_time();
         let simulated = self.simulated.map(|spec| spec.to_string());
         if let Some(asked) =
             request.simulate.as_ref().filter(|&asked| Some(asked) != simulated.as_ref())
@@ -145,7 +195,12 @@ impl Standalone {
     /// Takes the GPUs with the fewest tenants, then the most free memory, so that commands started
     /// by hand spread out.
     fn place(&self, request: &Request) -> Result<Grant> {
-        let (wanted, present) = (request.gpus, self.node.gpus().len());
+        let candidates = match request.device {
+            Some(device) => std::slice::from_ref(self.device(device)?),
+            None => self.node.gpus(),
+        };
+        let (wanted, present) = (request.gpus, candidates.len());
+        ensure!(present > 0, "this daemon has no GPU; add --isolation sandbox --device cpu");
         ensure!(
             wanted <= present,
             "--gpus is {wanted}, and this machine has {present}; ask for fewer"
@@ -155,21 +210,17 @@ impl Standalone {
             memory: request.memory,
             compute: request.compute,
             bounds: request.bounds,
-            sandbox: request.sandbox,
+            sandbox: request.sandbox.map(|it| Sandbox { multi_gpu: request.multi_gpu, ..it }),
         };
         let (mut fitting, mut refusals) = (Vec::new(), Vec::new());
-        for gpu in self.node.gpus() {
+        for gpu in candidates {
             let room = self.node.room(gpu);
             let fault = self.node.fault(gpu).map(|fault| Error::Faulty { gpu: gpu.uuid, fault });
-            match fault.map_or_else(|| room.check(gpu, &grant), Err) {
-                Ok(()) if !self.mixes && has_other_isolation(room, &grant) => {
-                    let theirs = if room.sandboxes > 0 {
-                        "sandboxes"
-                    } else {
-                        "tenants that are not sandboxes"
-                    };
-                    refusals.push(format!("{} has {theirs}, and only `gpushare node --mix-isolations` lets the two kinds share a GPU", gpu.uuid));
-                }
+            let mixing = || if self.mixes { Ok(()) } else { room.check_unmixed(gpu, &grant) };
+            match fault.map_or_else(|| room.check(gpu, &grant), Err).and_then(|()| mixing()) {
+                Err(Error::NoCpu) => bail!(
+                    "the daemon has --cpu-memory 0; start it with more, or leave out --device"
+                ),
                 Ok(()) => fitting.push((room, gpu)),
                 Err(refusal) => refusals.push(refusal.to_string()),
             }
@@ -213,10 +264,6 @@ impl Standalone {
         }
         Ok(())
     }
-}
-
-fn has_other_isolation(room: Room, grant: &Grant) -> bool {
-    if grant.sandbox.is_some() { room.tenants > room.sandboxes } else { room.sandboxes > 0 }
 }
 
 fn account_for_tenants(node: &Node) {

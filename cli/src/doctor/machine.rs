@@ -8,6 +8,7 @@ use gpushare_units::Bytes;
 use gpushare_usage::{Broker, Report};
 
 use super::nodes::old_driver;
+use crate::device::Device;
 use crate::finding::{Finding, Level};
 use crate::live::Local;
 use crate::terminal::{counted, shown};
@@ -81,23 +82,23 @@ fn driver(folder: &Path) -> Vec<Finding> {
     vec![works, exports]
 }
 
-fn broker(gpu: u32, Broker { up, problem, restarts }: &Broker) -> Finding {
+fn broker(device: &str, Broker { up, problem, restarts }: &Broker) -> Finding {
     match (problem, restarts) {
         (Some(problem), _) => Level::Failure.with_mend("Broker", &problem.message),
         (None, 1..) => Level::Warning
-            .of("Broker", format!("it has restarted {restarts} time(s) under the sandboxes of GPU {gpu}"))
+            .of("Broker", format!("it has restarted {restarts} time(s) under the sandboxes of {device}"))
             .mend("the daemon's log names the likely cause, and broker.log in the state directory has the rest"),
-        (None, 0) if *up => Level::Ok.of("Broker", format!("it serves the sandboxes of GPU {gpu}")),
-        (None, 0) => Level::Unknown.of("Broker", format!("it is starting on GPU {gpu}")),
+        (None, 0) if *up => Level::Ok.of("Broker", format!("it serves the sandboxes of {device}")),
+        (None, 0) => Level::Unknown.of("Broker", format!("it is starting on {device}")),
     }
 }
 
 fn troubles(report: &Report) -> Vec<Finding> {
     let mut found = Vec::new();
-    for gpu in &report.gpus {
+    for gpu in report.devices() {
         let fault = gpu.fault.iter().map(|fault| format!("GPU {}: {}", gpu.index, fault.message));
         found.extend(fault.map(|text| Level::Failure.with_mend("Health", &text)));
-        found.extend(gpu.broker.as_ref().map(|it| broker(gpu.index, it)));
+        found.extend(gpu.broker.as_ref().map(|it| broker(&Device::named(gpu.uuid, gpu.index), it)));
         found.extend(gpu.unattributed.filter(|&bytes| bytes >= NOTABLE_MEMORY).map(|bytes| {
             let message = format!("{bytes} of GPU {} is held outside its daemon", gpu.index);
             let mend = "quotas may not fit beside it, so find the process with nvidia-smi, and \
@@ -105,6 +106,7 @@ fn troubles(report: &Report) -> Vec<Finding> {
             Level::Warning.of("Memory", message).mend(mend)
         }));
     }
+    found.extend(report.hub.as_ref().map(|it| broker("virtual GPUs", it)));
     for tenant in &report.tenants {
         let breach =
             tenant.breach.iter().map(|breach| format!("{}: {}", tenant.id, breach.message));

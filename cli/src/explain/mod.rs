@@ -15,7 +15,9 @@ use serde::Serialize;
 
 use self::knobs::Knobs;
 use crate::finding::{Finding, Level};
-use crate::live::{self, Cluster, Local, Place, Row, Target, WINDOW, describe, has_code};
+use crate::live::{
+    self, Cluster, Local, Place, Row, Target, WINDOW, describe, has_code, parse_name,
+};
 use crate::output::{self, Format};
 use crate::terminal::{self, plain};
 use crate::top;
@@ -43,16 +45,6 @@ struct Explanation {
     findings: Vec<Finding>,
 }
 
-fn parse_name(text: &str) -> Result<String, &'static str> {
-    let name = ["po/", "pod/", "pods/", "deploy/", "deployment/", "job/"]
-        .iter()
-        .find_map(|kind| text.strip_prefix(kind))
-        .unwrap_or(text);
-    let is_plain = name.starts_with(char::is_alphanumeric)
-        && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
-    is_plain.then(|| name.into()).ok_or("write one pod's name; its namespace goes in -n")
-}
-
 pub fn run(arguments: &Arguments) -> Result<()> {
     let mut explanation = match arguments.place.target(false)? {
         Target::Local(local) => of_command(&local, &arguments.name)?,
@@ -69,17 +61,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn of_command(local: &Local, name: &str) -> Result<Explanation> {
+    local.folders_of(name)?;
     let earlier = local.require_reports()?;
-    let names = Vec::from_iter(earlier.iter().flat_map(|it| &it.tenants).map(|it| &*it.id));
-    let running = if names.is_empty() {
-        "none runs".into()
-    } else {
-        format!("there are {}", names.join(", "))
-    };
-    ensure!(
-        names.contains(&name),
-        "this machine has no tenant {name}; {running}. For a pod, pass -n"
-    );
     thread::sleep(WINDOW);
     let mut gpus = live::rows(&earlier, &local.reports()?);
     gpus.retain(|row| row.pod == name);

@@ -1,24 +1,28 @@
 //! What holds a running tenant back, from its node's figures. No I/O.
 
 use gpushare_api::names::fault;
-use gpushare_usage::Sandbox;
+use gpushare_usage::{Sandbox, Spread};
 
 use super::knobs::Knobs;
 use crate::finding::{Finding, Level};
 use crate::live::Row;
+use crate::terminal::counted;
 
 /// Below this part of its life, waiting that has ended is not worth a mention.
 const NOTABLE_PART: f64 = 0.05;
 
 /// Each subject once, for the first of the tenant's GPUs that shows it.
 pub fn findings(rows: &[Row], knobs: &Knobs) -> Vec<Finding> {
-    let mut all: Vec<Finding> = Vec::new();
+    let mut all = Vec::from_iter(on_cpu(rows).into_iter().chain(spread(rows)));
+    // A borrower is meant to wait.
+    let own = Vec::from_iter(rows.iter().filter(|row| !row.borrowed).cloned());
+    let rows = &own[..];
     for row in rows {
         let found =
             [health(row), memory(row, knobs), time(row, knobs), bounds(row), sandbox(row, knobs)];
         for mut finding in found.into_iter().flatten() {
             if rows.len() > 1 {
-                finding.message = format!("on GPU {}, {}", row.gpu_index, finding.message);
+                finding.message = format!("on {}, {}", row.device(), finding.message);
             }
             if all.iter().all(|known| known.subject != finding.subject) {
                 all.push(finding);
@@ -27,10 +31,32 @@ pub fn findings(rows: &[Row], knobs: &Knobs) -> Vec<Finding> {
     }
     let is_held =
         |row: &Row| row.is_throttled() || row.is_contended() || row.broker_problem().is_some();
-    if !rows.iter().any(is_held) {
+    if !rows.iter().any(|row| is_held(row) || row.gpu_index.is_none()) {
         all.push(unhindered(rows));
     }
     all
+}
+
+fn on_cpu(rows: &[Row]) -> Option<Finding> {
+    rows.iter().find(|row| row.gpu_index.is_none()).map(|row| {
+        Level::Warning
+            .of("OnCpu", "its kernels run on the CPU, which is far slower than a GPU")
+            .mend(format!("`gpushare move {} --to INDEX` puts it on a GPU that has room", row.pod))
+    })
+}
+
+fn spread(rows: &[Row]) -> Option<Finding> {
+    let tenant = &rows.first()?.tenant;
+    let Spread { policy, elastic, loans, borrowed_seconds } = tenant.spread.as_ref()?;
+    let own = counted(tenant.gpus.len(), "GPU");
+    let mut message = format!(
+        "it sees one GPU, whose kernels the policy {policy:?} spreads over {own} of its own"
+    );
+    if *elastic {
+        message +=
+            &format!(" and {} borrowed. Loans have given it {borrowed_seconds:.0} s", loans.len());
+    }
+    Some(Level::Ok.of("VirtualGpu", message))
 }
 
 fn health(row: &Row) -> Vec<Finding> {

@@ -30,14 +30,19 @@ impl Local {
 
     /// One for each daemon that runs.
     pub fn reports(&self) -> Result<Vec<Report>> {
+        Ok(self.daemons()?.into_iter().map(|(_, report)| report).collect())
+    }
+
+    fn daemons(&self) -> Result<Vec<(PathBuf, Report)>> {
         let mut reports = Vec::new();
         for folder in self.folders() {
             match control::connect(&folder, USAGE)?.map(read) {
                 // Its command may just have ended.
                 Some(Err(_)) if folder != self.0 => {}
-                Some(report) => reports.push(report.with_context(|| {
-                    format!("the daemon in {} gives no report", shown(&folder))
-                })?),
+                Some(report) => {
+                    let silent = || format!("the daemon in {} gives no report", shown(&folder));
+                    reports.push((folder.clone(), report.with_context(silent)?));
+                }
                 None => ensure!(
                     control::connect(&folder, CONTROL)?.is_none(),
                     "the daemon in {} is of an earlier release; restart it",
@@ -48,16 +53,39 @@ impl Local {
         Ok(reports)
     }
 
-    /// The same, if there are any.
+    /// The reports, if there are any.
     pub fn require_reports(&self) -> Result<Vec<Report>> {
         let reports = self.reports()?;
+        ensure!(!reports.is_empty(), self.absence());
+        Ok(reports)
+    }
+
+    /// Those of the daemons that have this tenant, of which there is at least one.
+    pub fn folders_of(&self, name: &str) -> Result<Vec<PathBuf>> {
+        let daemons = self.daemons()?;
+        ensure!(!daemons.is_empty(), self.absence());
+        let tenants = daemons
+            .iter()
+            .flat_map(|(folder, it)| it.tenants.iter().map(move |it| (&*it.id, folder)));
+        let names = Vec::from_iter(tenants.clone().map(|(id, _)| id));
+        let running = if names.is_empty() {
+            "none runs".into()
+        } else {
+            format!("there are {}", names.join(", "))
+        };
         ensure!(
-            !reports.is_empty(),
+            names.contains(&name),
+            "this machine has no tenant {name}; {running}. For a pod, pass -n"
+        );
+        Ok(tenants.filter(|&(id, _)| id == name).map(|(_, folder)| folder.clone()).collect())
+    }
+
+    fn absence(&self) -> String {
+        format!(
             "no gpushare daemon runs in {}; start `gpushare node` or `gpushare run`, give its \
              --state-dir, or name a cluster with --kubeconfig",
             shown(&self.0)
-        );
-        Ok(reports)
+        )
     }
 
     fn folders(&self) -> Vec<PathBuf> {

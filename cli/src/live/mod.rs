@@ -1,4 +1,4 @@
-//! Where `top`, `explain` and `doctor` look: at this machine's daemons, or at a cluster.
+//! Where `top`, `explain`, `doctor` and `move` look: at this machine's daemons, or at a cluster.
 
 mod cluster;
 mod local;
@@ -46,6 +46,17 @@ pub struct Place {
 pub enum Target {
     Local(Local),
     Cluster(Box<Cluster>),
+}
+
+/// Of a pod, or of a command.
+pub fn parse_name(text: &str) -> Result<String, &'static str> {
+    let name = ["po/", "pod/", "pods/", "deploy/", "deployment/", "job/"]
+        .iter()
+        .find_map(|kind| text.strip_prefix(kind))
+        .unwrap_or(text);
+    let is_plain = name.starts_with(char::is_alphanumeric)
+        && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    is_plain.then(|| name.into()).ok_or("write one pod's name; its namespace goes in -n")
 }
 
 pub fn is_kubectl_plugin() -> bool {

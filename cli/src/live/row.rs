@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 
 use gpushare_units::{Bytes, GpuUuid, Isolation};
-use gpushare_usage::{Gpu, Problem, Report, Tenant, Time, Use};
+use gpushare_usage::{Broker, Gpu, Problem, Report, Tenant, Time, Use};
 use serde::Serialize;
+
+use crate::device::Device;
 
 /// From this many percent of the time, waiting is worth a mention.
 const NOTABLE: f64 = 5.0;
@@ -17,11 +19,14 @@ pub struct Row {
     pub pod: String,
     pub share: String,
     pub node: String,
-    pub gpu_index: u32,
+    /// None on the CPU.
+    pub gpu_index: Option<u32>,
     pub gpu_uuid: GpuUuid,
     pub model: String,
     pub simulated: bool,
     pub isolation: Isolation,
+    /// The GPU is lent to it, and not granted.
+    pub borrowed: bool,
     pub memory_used_bytes: Bytes,
     pub memory_peak_bytes: Bytes,
     pub memory_limit_bytes: Bytes,
@@ -35,6 +40,8 @@ pub struct Row {
     pub status: String,
     #[serde(skip)]
     pub gpu: Gpu,
+    #[serde(skip)]
+    pub hub: Option<Broker>,
     #[serde(skip)]
     pub tenant: Tenant,
     #[serde(skip)]
@@ -57,9 +64,18 @@ pub fn rows(earlier: &[Report], now: &[Report]) -> Vec<Row> {
             let before = before.get(&tenant.id).copied().filter(|&(it, seconds)| {
                 it.since_seconds == tenant.since_seconds && seconds < report.seconds
             });
-            for (position, totals) in tenant.gpus.iter().enumerate() {
-                let start =
-                    before.and_then(|(it, seconds)| Some((it.gpus.get(position)?, seconds)));
+            // A position's totals go on across a move, whereas a loan's are of one GPU.
+            let own = tenant
+                .gpus
+                .iter()
+                .enumerate()
+                .map(|(at, now)| (now, before.and_then(|it| it.0.gpus.get(at))));
+            let loans = tenant.loans().iter().map(|now| {
+                (now, before.and_then(|it| it.0.loans().iter().find(|then| then.gpu == now.gpu)))
+            });
+            for (totals, then) in own.chain(loans) {
+                let nothing = Use { memory: Default::default(), time: Time::default(), ..*totals };
+                let start = before.map(|(_, seconds)| (then.unwrap_or(&nothing), seconds));
                 rows.extend(
                     report.gpu(totals.gpu).map(|gpu| Row::new(report, gpu, tenant, totals, start)),
                 );
@@ -67,7 +83,7 @@ pub fn rows(earlier: &[Report], now: &[Report]) -> Vec<Row> {
         }
     }
     rows.sort_by_cached_key(|it| {
-        (it.node.clone(), it.gpu_index, it.namespace.clone(), it.pod.clone())
+        (it.node.clone(), it.gpu_index.unwrap_or(u32::MAX), it.namespace.clone(), it.pod.clone())
     });
     rows
 }
@@ -86,20 +102,22 @@ impl Row {
             let part = (of(&totals.time) - of(&before)) / (report.seconds - since).max(1e-3);
             (part.clamp(0.0, 1.0) * 1000.0).round() / 10.0
         };
+        let borrowed = tenant.gpus.iter().all(|own| own.gpu != gpu.uuid);
         let mut row = Self {
             namespace: tenant.owner.namespace.clone(),
             pod: tenant.owner.pod.clone(),
             share: tenant.owner.share.clone(),
             node: report.node.clone(),
-            gpu_index: gpu.index,
+            gpu_index: (gpu.uuid != GpuUuid::CPU).then_some(gpu.index),
             gpu_uuid: gpu.uuid,
             model: gpu.model.clone(),
             simulated: report.simulated,
             isolation: tenant.sandbox.map_or(Isolation::Process, |_| Isolation::Sandbox),
+            borrowed,
             memory_used_bytes: totals.memory.used,
             memory_peak_bytes: totals.memory.peak,
             memory_limit_bytes: tenant.quota,
-            request_percent: tenant.compute.request().get(),
+            request_percent: if borrowed { 0 } else { tenant.compute.request().get() },
             limit_percent: tenant.compute.limit().get(),
             gpu_percent: percent(|time| time.gpu_seconds),
             held_by_limit_percent: percent(|time| time.held_by_limit_seconds),
@@ -108,6 +126,7 @@ impl Row {
             gpu_seconds: totals.time.gpu_seconds,
             status: String::new(),
             gpu: gpu.clone(),
+            hub: report.hub.clone(),
             tenant: tenant.clone(),
             totals: *totals,
             age_seconds: report.seconds - tenant.since_seconds,
@@ -132,7 +151,13 @@ impl Row {
 
     /// Why a sandbox is not served.
     pub fn broker_problem(&self) -> Option<&Problem> {
-        self.tenant.sandbox.and(self.gpu.broker.as_ref())?.problem.as_ref()
+        let hub = self.tenant.spread.as_ref().and(self.hub.as_ref());
+        let brokers = self.tenant.sandbox.and(self.gpu.broker.as_ref()).into_iter().chain(hub);
+        brokers.filter_map(|broker| broker.problem.as_ref()).next()
+    }
+
+    pub fn device(&self) -> String {
+        Device::named(self.gpu.uuid, self.gpu.index)
     }
 
     fn describe(&self, was_refused: bool) -> &str {
@@ -142,6 +167,8 @@ impl Row {
                 "GpuFault"
             }
             _ if self.broker_problem().is_some() => "BrokerDown",
+            _ if self.borrowed => "Borrowed",
+            _ if self.tenant.moving_to.is_some() => "Moving",
             _ if was_refused => "OutOfMemory",
             _ if self.is_throttled() => "Throttled",
             _ if self.is_contended() => "Contended",

@@ -95,7 +95,7 @@ pub fn table(rows: &[Row], with_namespace: bool, wide: bool) -> String {
     let namespace: &[Column] = &[("NAMESPACE", |it| it.namespace.clone())];
     let usual: &[Column] = &[
         ("NAME", |it| it.pod.clone()),
-        ("GPU", |it| it.gpu_index.to_string()),
+        ("GPU", |it| it.gpu_index.map_or("cpu".into(), |index| index.to_string())),
         ("MEMORY", |it| it.memory_used_bytes.to_string()),
         ("QUOTA", |it| it.memory_limit_bytes.to_string()),
         ("TIME", |it| format!("{:.0}%", it.gpu_percent)),

@@ -81,17 +81,22 @@ impl View {
             [gap] => (plain(gap), Color::Red),
             [gap, more @ ..] => (format!("({} more) {}", more.len(), plain(gap)), Color::Red),
         };
-        let mut lines = vec![self.title(&frame.rows, gpus.len()), vec![(heading(&widths), None)]];
+        let mut lines = vec![self.title(&frame.rows, &gpus), vec![(heading(&widths), None)]];
         lines.extend(body.into_iter().skip(*top).take(room));
         lines.resize(height.saturating_sub(1), Line::new());
         lines.push(vec![(footer.0, Some(footer.1))]);
         lines.iter().map(|line| fitted(line, columns)).collect()
     }
 
-    fn title(&self, rows: &[Row], gpus: usize) -> Line {
+    fn title(&self, rows: &[Row], devices: &[&[Row]]) -> Line {
         let tenants =
             std::collections::HashSet::<_>::from_iter(rows.iter().map(|it| &it.tenant.id));
-        let (tenants, gpus) = (counted(tenants.len(), "tenant"), counted(gpus, "GPU"));
+        let cpus = devices.iter().filter(|rows| rows[0].gpu_index.is_none()).count();
+        let (tenants, mut gpus) =
+            (counted(tenants.len(), "tenant"), counted(devices.len() - cpus, "GPU"));
+        if cpus > 0 {
+            gpus += &format!(" and {}", counted(cpus, "CPU"));
+        }
         let simulated = rows.iter().any(|row| row.simulated).then(|| "  SIMULATED".into());
         let title = format!("gpushare top: {tenants} on {gpus} {}", plain(&self.scope));
         vec![(title, None), (simulated.unwrap_or_default(), Some(Color::Yellow))]
@@ -137,7 +142,7 @@ impl View {
             ));
         }
         let colour = match &*row.status {
-            "Running" => None,
+            "Running" | "Borrowed" | "Moving" => None,
             "Idle" => Some(Color::DarkGrey),
             "Throttled" | "Contended" => Some(Color::Yellow),
             _ => Some(Color::Red),
@@ -176,12 +181,12 @@ fn heading(&Widths { name, bar, with_waits }: &Widths) -> String {
     )
 }
 
-fn gpu_line(Row { node, gpu, .. }: &Row) -> Line {
+fn gpu_line(row @ Row { node, gpu, .. }: &Row) -> Line {
     let model = gpu.model.trim_start_matches("NVIDIA ");
     let (granted, all) = (brief(gpu.granted.memory), brief(gpu.allocatable));
     let fault = gpu.fault.as_ref().map(|fault| format!(" {}", plain(&fault.reason)));
     vec![
-        (plain(&format!("{node} GPU {}", gpu.index)), Some(Color::Cyan)),
+        (plain(&format!("{node} {}", row.device().trim_start_matches("the "))), Some(Color::Cyan)),
         (fault.unwrap_or_default(), Some(Color::Red)),
         (
             plain(&format!("  granted {granted} of {all} and {}%  {model}", gpu.granted.percent)),

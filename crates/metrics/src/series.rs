@@ -9,8 +9,8 @@ use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricT
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
 pub fn text(report: &Report) -> prometheus::Result<String> {
-    let uuids = Vec::from_iter(report.gpus.iter().map(|gpu| gpu.uuid.to_string()));
-    let gpus = Vec::from_iter(report.gpus.iter().zip(&uuids).map(|(gpu, uuid)| {
+    let uuids = Vec::from_iter(report.devices().map(|gpu| gpu.uuid.to_string()));
+    let mut gpus = Vec::from_iter(report.devices().zip(&uuids).map(|(gpu, uuid)| {
         (vec![("node", &*report.node), ("gpu_uuid", uuid), ("model", &gpu.model)], gpu)
     }));
     // A pod that is ending may share its name with its successor, and Prometheus takes no duplicates.
@@ -23,7 +23,9 @@ pub fn text(report: &Report) -> prometheus::Result<String> {
     of_uses(&mut families, &tenants, &gpus);
     of_tenants(&mut families, &tenants, &report.node);
     of_accounts(&mut families, report);
+    gpus.truncate(report.gpus.len());
     of_gpus(&mut families, gpus);
+    of_cpu(&mut families, report);
     of_node(&mut families, report);
     families.retain(|family| !family.get_metric().is_empty());
     TextEncoder::new().encode_to_string(&families)
@@ -105,6 +107,12 @@ fn of_tenants(families: &mut Vec<MetricFamily>, tenants: &[&Tenant], node: &str)
     each.value("kernel_timeouts_total", "A sandbox's kernels that ran too long.", |it| {
         it.sandbox.map(|sandbox| sandbox.timeouts as f64)
     });
+    each.value("borrowed_gpus", "GPUs that an elastic sandbox has borrowed.", |it| {
+        it.spread.as_ref().filter(|it| it.elastic).map(|it| it.loans.len() as f64)
+    });
+    each.value("borrowed_seconds_total", "Time that its work had borrowed GPUs.", |it| {
+        it.spread.as_ref().filter(|it| it.elastic).map(|it| it.borrowed_seconds)
+    });
     each.by("reason", "breach", "1 while the audit finds a tenant in breach of its grant.", |it| {
         it.breach.as_ref().map(|breach| (&*breach.reason, 1.0))
     });
@@ -164,6 +172,19 @@ fn of_gpus(families: &mut Vec<MetricFamily>, gpus: Vec<(Labels, &Gpu)>) {
     });
 }
 
+/// Apart from the GPUs, so that sums over those stay true.
+fn of_cpu(families: &mut Vec<MetricFamily>, report: &Report) {
+    let subject = report.cpu.iter().map(|cpu| (vec![("node", &*report.node)], cpu));
+    let mut each: Group<&Gpu> = Group::new(families, "cpu", subject);
+    each.value("memory_allocatable_bytes", "Host memory for sandboxes on the CPU.", |it| {
+        it.allocatable.0 as f64
+    });
+    each.value("memory_granted_bytes", "Their quotas.", |it| it.granted.memory.0 as f64);
+    each.value("broker_up", "0 while they are not served.", |it| {
+        it.broker.as_ref().map(|broker| f64::from(broker.up))
+    });
+}
+
 fn of_node(families: &mut Vec<MetricFamily>, report: &Report) {
     let labels = vec![
         ("node", &*report.node),
@@ -176,6 +197,13 @@ fn of_node(families: &mut Vec<MetricFamily>, report: &Report) {
         "1 while the node has a driver.",
         |()| 1.0,
     );
+    let mut each = Group::new(families, "node", [(vec![("node", &*report.node)], report)]);
+    each.by("outcome", "moves_total", "Moves of sandboxes that have ended.", |it| {
+        [("Arrived", it.moves.arrived as f64), ("Failed", it.moves.failed as f64)]
+    });
+    each.value("hub_up", "0 while its virtual GPUs are not served.", |it| {
+        it.hub.as_ref().map(|hub| f64::from(hub.up))
+    });
 }
 
 fn owner(tenant: &Tenant) -> [(&'static str, &str); 3] {

@@ -2,7 +2,9 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use gpushare_testkit::metrics::{self, Scrape};
 use gpushare_units::{Bytes, GpuUuid};
-use gpushare_usage::{Account, Gpu, Granted, Launches, Owner, Problem, Report, Tenant, Use};
+use gpushare_usage::{
+    Account, Gpu, Granted, Launches, Owner, Problem, Report, Spread, Tenant, Use,
+};
 
 use crate::endpoint::MOST_OF_ONE_PEER;
 use crate::series::text;
@@ -30,11 +32,13 @@ fn report() -> Report {
         breach: problem("OverQuota"),
         launches: Some(Launches::default()),
         sandbox: Some(Default::default()),
+        spread: Some(Spread { elastic: true, ..Spread::default() }),
         gpus: vec![Use { gpu: gpu.uuid, memory: Default::default(), time: Default::default() }],
         ..Tenant::default()
     };
     let accounts = vec![Account { used_seconds: 5.0, ..Account::default() }];
-    Report { gpus: vec![gpu], tenants: vec![tenant], accounts, ..Report::default() }
+    let (cpu, hub) = (Some(Gpu { uuid: GpuUuid::CPU, ..gpu.clone() }), Some(Default::default()));
+    Report { gpus: vec![gpu], cpu, hub, tenants: vec![tenant], accounts, ..Report::default() }
 }
 
 fn serve(report: Result<Option<Report>, String>) -> SocketAddr {
@@ -47,6 +51,16 @@ fn serve(report: Result<Option<Report>, String>) -> SocketAddr {
 #[test]
 fn the_reference_lists_every_metric_and_no_other() {
     metrics::assert_documented(&text(&report()).unwrap(), "Nodes");
+}
+
+#[test]
+fn a_tenant_on_the_cpu_has_its_series_and_the_cpu_is_in_no_sum_over_gpus() {
+    let mut report = report();
+    report.tenants[0].gpus[0].gpu = GpuUuid::CPU;
+    let (scrape, cpu) = (Scrape(text(&report).unwrap()), [("gpu_uuid", "cpu")]);
+    assert_eq!(scrape.all("tenant_memory_limit_bytes", &cpu).len(), 1);
+    assert_eq!(scrape.all("gpu_memory_allocatable_bytes", &[]).len(), 1);
+    assert_eq!(scrape.one("cpu_memory_granted_bytes", &[]), Bytes::gib(30).0 as f64);
 }
 
 #[test]

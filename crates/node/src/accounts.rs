@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpushare_budget::Time;
-use gpushare_units::{Bytes, GpuTime, Grant};
+use gpushare_units::{Bytes, GpuTime, GpuUuid, Grant};
 use gpushare_usage::{Account, Granted, Owner, Tenant};
 
 use crate::Gpu;
@@ -32,8 +32,9 @@ pub struct Reservation {
 pub struct Stay {
     pub owner: Owner,
     pub since: Time,
-    /// For each of its GPUs: the GPU time that has been posted, and the most memory in any report.
-    posted: Vec<GpuTime>,
+    /// The GPU time that has been posted.
+    posted: BTreeMap<GpuUuid, GpuTime>,
+    /// For each of its GPUs, the most memory in any report.
     peaks: Vec<Bytes>,
 }
 
@@ -46,7 +47,8 @@ struct Book {
 
 impl Accounts {
     pub fn open(&mut self, now: Time, name: &str, owner: Owner) {
-        self.stays.insert(name.into(), Stay { owner, since: now, posted: vec![], peaks: vec![] });
+        self.stays
+            .insert(name.into(), Stay { owner, since: now, posted: [].into(), peaks: vec![] });
     }
 
     pub fn stay(&self, name: &str) -> Option<&Stay> {
@@ -73,12 +75,9 @@ impl Accounts {
     /// Adds the GPU time that a tenant has had since its last posting.
     pub fn post(&mut self, now: Time, count: &Count, gpus: &[Gpu]) {
         let Some(stay) = self.stays.get_mut(&count.name) else { return };
-        stay.posted.resize(count.usage.len(), GpuTime::ZERO);
-        for ((uuid, usage), posted) in
-            count.grant.gpus.iter().zip(&count.usage).zip(&mut stay.posted)
-        {
-            let new = usage.gpu_time.saturating_sub(std::mem::replace(posted, usage.gpu_time));
-            if let Some(gpu) = gpus.iter().find(|gpu| gpu.uuid == *uuid) {
+        for (uuid, spent) in count.spent() {
+            let new = spent.saturating_sub(stay.posted.insert(uuid, spent).unwrap_or_default());
+            if let Some(gpu) = gpus.iter().find(|gpu| gpu.uuid == uuid) {
                 book(&mut self.books, now, &stay.owner.namespace, gpu).account.used_seconds +=
                     new.as_secs_f64();
             }
@@ -134,7 +133,6 @@ fn book<'a>(
 mod tests {
     use gpushare_budget::Usage;
     use gpushare_protocol::PageFile;
-    use gpushare_units::GpuUuid;
 
     use super::*;
     use crate::count::Source;

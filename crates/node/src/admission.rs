@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use gpushare_broker_api::MOST_SANDBOXES;
-use gpushare_units::{Bytes, Grant, Percent, Sandbox};
+use gpushare_units::{Bytes, GpuUuid, Grant, Percent, Sandbox};
 
-use crate::{Error, Gpu, Result};
+use crate::{Devices, Error, Gpu, Result};
 
 const LONGEST_NAME: usize = 128;
 
@@ -24,7 +24,7 @@ impl Room {
         let whole =
             Self { memory: gpu.allocatable, percent: Percent::ALL.get(), tenants: 0, sandboxes: 0 };
         grants.filter(|grant| grant.gpus.contains(&gpu.uuid)).fold(whole, |room, grant| Self {
-            memory: room.memory.saturating_sub(room.taken_by(grant)),
+            memory: room.memory.saturating_sub(room.taken_by(gpu, grant)),
             percent: room.percent.saturating_sub(grant.compute.request().get()),
             tenants: room.tenants + 1,
             sandboxes: room.sandboxes + usize::from(grant.sandbox.is_some()),
@@ -32,25 +32,40 @@ impl Room {
     }
 
     /// A GPU's first sandbox brings the broker with it.
-    fn taken_by(self, grant: &Grant) -> Bytes {
+    fn taken_by(self, gpu: &Gpu, grant: &Grant) -> Bytes {
         match (grant.sandbox, self.sandboxes) {
-            (Some(_), 0) => grant.memory.saturating_add(Sandbox::BROKER_MEMORY),
+            (Some(_), 0) if gpu.uuid != GpuUuid::CPU => {
+                grant.memory.saturating_add(Sandbox::BROKER_MEMORY)
+            }
             _ => grant.memory,
         }
     }
 
     /// What a tenant already holds always fits, so that it can shrink on a GPU that is overdrawn.
-    pub(crate) fn at_least(self, held: &Grant) -> Self {
+    pub(crate) fn at_least(self, gpu: &Gpu, held: &Grant) -> Self {
         let percent = self.percent.max(held.compute.request().get());
-        Self { memory: self.memory.max(self.taken_by(held)), percent, ..self }
+        Self { memory: self.memory.max(self.taken_by(gpu, held)), percent, ..self }
+    }
+
+    /// Refuses to put the two isolations on one GPU.
+    pub fn check_unmixed(self, gpu: &Gpu, grant: &Grant) -> Result<()> {
+        match grant.sandbox {
+            Some(_) if self.tenants > self.sandboxes => {
+                Err(Error::Mixing { gpu: gpu.uuid, theirs: "tenants that are not sandboxes" })
+            }
+            None if self.sandboxes > 0 => Err(Error::Mixing { gpu: gpu.uuid, theirs: "sandboxes" }),
+            _ => Ok(()),
+        }
     }
 
     /// Whether `grant`'s memory and request fit here, on `gpu`.
     pub fn check(self, gpu: &Gpu, grant: &Grant) -> Result<()> {
         let (asked, free, request) = (grant.memory, self.memory, grant.compute.request().get());
-        if asked > free {
+        if asked > free && gpu.uuid == GpuUuid::CPU && gpu.allocatable == Bytes::ZERO {
+            Err(Error::NoCpu)
+        } else if asked > free {
             Err(Error::NoMemory { gpu: gpu.uuid, asked, free })
-        } else if self.taken_by(grant) > free {
+        } else if self.taken_by(gpu, grant) > free {
             Err(Error::NoMemoryForBroker { gpu: gpu.uuid, asked, free })
         } else if grant.sandbox.is_some() && self.sandboxes >= MOST_SANDBOXES {
             Err(Error::TooManySandboxes(gpu.uuid))
@@ -72,10 +87,15 @@ pub fn check_name(name: &str) -> Result<()> {
     }
 }
 
-/// What holds for a sandbox on any GPU. Other grants pass.
-pub fn check_sandbox(grant: &Grant) -> Result<()> {
-    let Some(Sandbox { ceiling, .. }) = grant.sandbox else { return Ok(()) };
-    if grant.gpus.len() > 1 {
+/// What holds for a grant on any node.
+pub fn check_shape(grant: &Grant) -> Result<()> {
+    let is_on_cpu = grant.gpus.contains(&GpuUuid::CPU);
+    let Some(Sandbox { ceiling, multi_gpu, .. }) = grant.sandbox else {
+        return if is_on_cpu { Err(Error::ProcessOnCpu) } else { Ok(()) };
+    };
+    if is_on_cpu && multi_gpu.is_some() {
+        Err(Error::LegOnCpu)
+    } else if grant.gpus.len() > 1 && multi_gpu.is_none() {
         Err(Error::SandboxGpus(grant.gpus.len()))
     } else if grant.bounds.is_none() {
         Err(Error::SandboxBounds)
@@ -101,12 +121,11 @@ pub fn check_resize(name: &str, held: &Grant, grant: &Grant) -> Result<()> {
     }
 }
 
-/// Where each granted GPU is among the node's.
-pub fn locate(gpus: &[Gpu], grant: &Grant) -> Result<Vec<usize>> {
+/// The granted devices.
+pub fn locate<'a>(devices: &'a Devices, grant: &Grant) -> Result<Vec<&'a Gpu>> {
     let distinct = BTreeSet::from_iter(&grant.gpus).len();
     if distinct != grant.gpus.len() || !(1..=Grant::MOST_GPUS).contains(&distinct) {
         return Err(Error::BadGpuList);
     }
-    let find = |&uuid| gpus.iter().position(|gpu| gpu.uuid == uuid).ok_or(Error::UnknownGpu(uuid));
-    grant.gpus.iter().map(find).collect()
+    grant.gpus.iter().map(|&uuid| devices.find(uuid)).collect()
 }

@@ -1,4 +1,4 @@
-//! The node's GPUs, and all that NVML is asked about them.
+//! The node's devices, and all that NVML is asked about its GPUs.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -28,6 +28,14 @@ pub struct Gpu {
     pub allocatable: Bytes,
 }
 
+impl Gpu {
+    /// As one more device, with `memory` of the host's for sandboxes.
+    fn cpu(memory: Bytes) -> Self {
+        let (uuid, model) = (GpuUuid::CPU, "CPU".into());
+        Self { uuid, index: 0, minor: 0, model, total: memory, allocatable: memory }
+    }
+}
+
 pub type Answer<T> = std::result::Result<T, NvmlError>;
 
 /// The memory in use on one GPU, in all and by PID.
@@ -36,10 +44,11 @@ pub struct Listing {
     pub memory: BTreeMap<u32, Option<Bytes>>,
 }
 
-/// The node's GPUs, as NVML shows them.
+/// The node's GPUs, as NVML shows them, and its CPU.
 pub struct Devices {
-    nvml: Nvml,
+    nvml: Option<Nvml>,
     gpus: Vec<Gpu>,
+    cpu: Gpu,
     /// The indexes of those that NVML counts, but could not describe.
     undescribed: Vec<u32>,
     driver_version: String,
@@ -50,6 +59,18 @@ impl Devices {
         let devices = Self::discover(library)
             .map_err(|cause| Error::Driver { library: library.into(), cause })?;
         if devices.gpus.is_empty() { Err(Error::NoGpu(library.into())) } else { Ok(devices) }
+    }
+
+    /// For a node that needs no driver.
+    pub fn without_gpus() -> Self {
+        let (gpus, undescribed, driver_version) = Default::default();
+        Self { nvml: None, gpus, cpu: Gpu::cpu(Bytes::ZERO), undescribed, driver_version }
+    }
+
+    /// Lets sandboxes run on the CPU, in this much of the host's memory in all. With none, only those
+    /// that are there already do.
+    pub fn with_cpu(self, memory: Bytes) -> Self {
+        Self { cpu: Gpu::cpu(memory), ..self }
     }
 
     fn discover(library: &Path) -> Answer<Self> {
@@ -64,7 +85,8 @@ impl Devices {
                 }
             }
         }
-        Ok(Self { driver_version: nvml.sys_driver_version()?, nvml, gpus, undescribed })
+        let driver_version = nvml.sys_driver_version()?;
+        Ok(Self { nvml: Some(nvml), gpus, undescribed, driver_version, ..Self::without_gpus() })
     }
 
     /// Lists a GPU that cannot be described as it was `earlier`, so that it shows as lost.
@@ -91,17 +113,30 @@ impl Devices {
         &self.gpus
     }
 
+    pub(crate) fn cpu(&self) -> &Gpu {
+        &self.cpu
+    }
+
+    /// A GPU, or the CPU.
+    pub(crate) fn find(&self, uuid: GpuUuid) -> Result<&Gpu> {
+        self.gpus
+            .iter()
+            .chain([&self.cpu])
+            .find(|it| it.uuid == uuid)
+            .ok_or(Error::UnknownGpu(uuid))
+    }
+
     pub fn driver_version(&self) -> &str {
         &self.driver_version
     }
 
-    pub(crate) fn nvml(&self) -> &Nvml {
-        &self.nvml
+    pub(crate) fn nvml(&self) -> Answer<&Nvml> {
+        self.nvml.as_ref().ok_or(NvmlError::Uninitialized)
     }
 
     /// By index, since a search by UUID may fail on another GPU that is lost.
     pub(crate) fn device(&self, gpu: &Gpu) -> Answer<Device<'_>> {
-        let device = self.nvml.device_by_index(gpu.index)?;
+        let device = self.nvml()?.device_by_index(gpu.index)?;
         if device.uuid()?.parse() == Ok(gpu.uuid) { Ok(device) } else { Err(NvmlError::GpuLost) }
     }
 

@@ -33,7 +33,7 @@ pub enum Error {
     UnknownGpu(GpuUuid),
     #[error("{gpu} takes no new tenants, because {fault}")]
     Faulty { gpu: GpuUuid, fault: Fault },
-    #[error("tenant {0} already runs on other GPUs, and cannot move")]
+    #[error("tenant {0} already runs on other GPUs, and cannot move by a change of its grant")]
     Moved(String),
     #[error("tenant {0} already runs with other bounds, which cannot change; start it anew")]
     BoundsChanged(String),
@@ -43,7 +43,9 @@ pub enum Error {
     IsolationChanged(String),
     #[error("sandbox {0} is ending, and the broker has yet to free its memory")]
     Leaving(String),
-    #[error("a sandbox has one GPU, and {0} were asked; ask for one, or for Process isolation")]
+    #[error(
+        "a sandbox has one GPU, and {0} were asked; ask for one, for a virtual GPU over several, or for Process isolation"
+    )]
     SandboxGpus(usize),
     #[error("a sandbox's kernels are always fenced; ask for the bounds Check or Mask")]
     SandboxBounds,
@@ -62,6 +64,30 @@ pub enum Error {
     NoMemory { gpu: GpuUuid, asked: Bytes, free: Bytes },
     #[error("{gpu} has {free}% of its time left to reserve, and {asked}% was asked")]
     NoCompute { gpu: GpuUuid, asked: u8, free: u8 },
+    #[error(
+        "{gpu} has {theirs}, and only the daemon's --mix-isolations lets the two kinds share a GPU"
+    )]
+    Mixing { gpu: GpuUuid, theirs: &'static str },
+    #[error("this node sets no memory aside for sandboxes on its CPU; start its daemon with some")]
+    NoCpu,
+    #[error("only a sandbox can run on the CPU; ask for Sandbox isolation")]
+    ProcessOnCpu,
+    #[error("a virtual GPU is made of GPUs, and the CPU cannot be one of them")]
+    LegOnCpu,
+    #[error("this node has no tenant {0}")]
+    UnknownTenant(String),
+    #[error("tenant {0} has Process isolation, and only a sandbox can move")]
+    NotASandbox(String),
+    #[error("sandbox {0} is in the middle of a move; try again when that has ended")]
+    Moving(String),
+    #[error("sandbox {0} is on {1} already")]
+    AlreadyThere(String, GpuUuid),
+    #[error("sandbox {0} is not on {1}")]
+    NotThere(String, GpuUuid),
+    #[error("sandbox {0} has {1} among its GPUs already; choose another")]
+    HasLeg(String, GpuUuid),
+    #[error("sandbox {0} has {1} GPUs; name the one to leave with --from")]
+    WhichLeg(String, usize),
 }
 
 pub(crate) trait Doing<T> {

@@ -33,14 +33,14 @@ pub use audit::{Audit, Breach, Terms};
 pub use devices::{Devices, Gpu};
 pub use error::{Error, Result};
 pub use exports::UnknownExports;
-pub use gpushare_broker_api::IncidentKind;
+pub use gpushare_broker_api::{Arrival, IncidentKind, Moved};
 pub use gpushare_budget::Usage;
 pub use gpushare_protocol::{Launches, layout};
 pub use health::{Condition, Fault};
 pub use libraries::{Bundle, Libraries, simulate};
 pub use node::Node;
 pub use process::{ancestors_of, cgroups_of};
-pub use sandboxes::Incident;
+pub use sandboxes::{Incident, Move};
 pub use survey::Survey;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use gpushare_budget::Usage;
 use gpushare_protocol::PageFile;
-use gpushare_units::{Bytes, GpuUuid, Sandbox};
+use gpushare_units::{Bytes, GpuUuid, MultiGpu, Sandbox};
 use gpushare_usage::{
-    self as usage, Broker, Granted, Launches, Memory, Problem, Report, Tenant, Time, Use,
+    self as usage, Broker, Granted, Launches, Memory, Problem, Report, Spread, Tenant, Time, Use,
 };
 
 use crate::accounts::Stay;
@@ -42,16 +42,17 @@ pub fn assemble(
     let nothing = Audited::default();
     let is_fresh = audited.at.is_some_and(|at| at.elapsed() < FRESH_FOR);
     let audited = if is_fresh { audited } else { &nothing };
-    let gpus = node.gpus().iter().zip(node.conditions()).enumerate();
-    let gpu = |(position, (it, condition))| {
-        gpu(it, condition, node.broker_on(position), counts, &audited.survey)
+    let device = |(it, condition): (&Gpu, _)| {
+        gpu(it, condition, node.broker_of(it.uuid), counts, &audited.survey)
     };
+    let cpu = device((node.cpu(), Condition::default()));
     let introduced =
         counts.iter().zip(stays).filter_map(|(count, stay)| Some((count, stay.as_ref()?)));
     Report {
         driver_version: node.devices().driver_version().into(),
         seconds: now.as_secs_f64(),
-        gpus: gpus.map(gpu).collect(),
+        gpus: node.gpus().iter().zip(node.conditions()).map(device).collect(),
+        cpu: (cpu.allocatable > Bytes::ZERO || cpu.granted.tenants > 0).then_some(cpu),
         tenants: introduced.map(|(count, stay)| tenant(count, stay, audited)).collect(),
         ..Report::default()
     }
@@ -65,10 +66,9 @@ fn gpu(
     survey: &Survey,
 ) -> usage::Gpu {
     let mut granted = Granted::default();
-    for grant in counts.iter().map(|it| &it.grant).filter(|it| it.gpus.contains(&gpu.uuid)) {
-        granted.add(grant.memory, grant.compute.request());
-    }
-    if broker.is_some() {
+    let grants = counts.iter().filter(|it| it.holds_room_on(gpu.uuid)).map(|it| &it.grant);
+    grants.clone().for_each(|grant| granted.add(grant.memory, grant.compute.request()));
+    if gpu.uuid != GpuUuid::CPU && grants.clone().any(|grant| grant.sandbox.is_some()) {
         granted.memory = granted.memory.saturating_add(Sandbox::BROKER_MEMORY);
     }
     let reading = survey.0.get(&gpu.uuid);
@@ -100,16 +100,21 @@ fn tenant(count: &Count, stay: &Stay, audited: &Audited) -> Tenant {
         gpu,
         memory: match &count.source {
             Source::Page(page) => memory(count, page, position, gpu, &audited.survey),
-            Source::Broker { memory, .. } => *memory,
+            Source::Broker(brokered) => brokered.memory[position],
         },
         time: time(usage),
     };
-    let sandbox = match (grant.sandbox, &count.source) {
-        (Some(Sandbox { kernel_timeout, .. }), &Source::Broker { timeouts, restarts, .. }) => {
-            Some(usage::Sandbox { kernel_timeout, timeouts, restarts })
-        }
-        _ => None,
-    };
+    let sandbox =
+        grant.sandbox.zip(count.brokered()).map(|(Sandbox { kernel_timeout, .. }, it)| {
+            usage::Sandbox { kernel_timeout, timeouts: it.timeouts, restarts: it.restarts }
+        });
+    let loan = |&(gpu, usage, memory): &_| Use { gpu, memory, time: time(&usage) };
+    let spread =
+        grant.multi_gpu().zip(count.brokered()).map(|(MultiGpu { policy, elastic }, it)| {
+            let (loans, borrowed_seconds) =
+                (it.loans.iter().map(loan).collect(), it.borrowed.as_secs_f64());
+            Spread { policy, elastic, loans, borrowed_seconds }
+        });
     Tenant {
         id: count.name.clone(),
         owner: stay.owner.clone(),
@@ -120,6 +125,8 @@ fn tenant(count: &Count, stay: &Stay, audited: &Audited) -> Tenant {
         breach: verdict.and_then(|it| it.breach).map(|breach| problem(breach.reason(), breach)),
         launches: (!grant.bounds.is_none()).then_some(Launches { fenced, unfenced, violations }),
         sandbox,
+        spread,
+        moving_to: count.brokered().and_then(|it| it.moving_to),
         gpus: grant.gpus.iter().zip(&count.usage).enumerate().map(on).collect(),
     }
 }

@@ -12,23 +12,60 @@ use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use gpushare_units::Grant;
+use gpushare_broker_api::Moved;
+use gpushare_units::{GpuUuid, Grant};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Doing;
 use crate::{Error, Result};
 
-/// Version 2 added `bounds` and version 3 `sandbox`, which an older daemon must not ignore. A grant
-/// is written in the first that can hold it.
-const FORMATS: RangeInclusive<u32> = 1..=3;
+/// Version 2 added `bounds`, version 3 `sandbox`, and version 4 the CPU, `multiGpu` and `moving`, which
+/// an older daemon must not ignore. A record is written in the first that can hold it.
+const FORMATS: RangeInclusive<u32> = 1..=4;
 const TENANTS: &str = "tenants";
 const GRANT: &str = "grant.json";
 
 #[derive(Serialize, Deserialize)]
-struct Stored<G> {
+struct Stored<R> {
     version: u32,
     #[serde(flatten)]
-    grant: G,
+    record: R,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    #[serde(flatten)]
+    pub grant: Grant,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moving: Option<Intent>,
+}
+
+/// A move that has begun, and after which both devices may hold something.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Intent {
+    pub from: GpuUuid,
+    pub to: GpuUuid,
+    /// Once it has arrived. The grant then names `to`, and until then `from`.
+    pub moved: Option<Moved>,
+}
+
+impl From<Grant> for Record {
+    fn from(grant: Grant) -> Self {
+        Self { grant, moving: None }
+    }
+}
+
+impl Record {
+    fn version(&self) -> u32 {
+        let Self { grant, moving } = self;
+        let is_on_cpu = grant.gpus.contains(&GpuUuid::CPU);
+        match (grant.sandbox, grant.bounds.is_none()) {
+            (None, true) => 1,
+            (None, false) => 2,
+            _ if moving.is_some() || is_on_cpu || grant.multi_gpu().is_some() => 4,
+            _ => 3,
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -66,11 +103,11 @@ impl Store {
         Ok(entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect())
     }
 
-    pub fn read(&self, name: &str) -> Result<Grant> {
+    pub fn read(&self, name: &str) -> Result<Record> {
         let path = self.tenants.join(name).join(GRANT);
         let text = fs::read(&path).doing("read", &path)?;
         // The version comes first, since a later format may have other fields.
-        let Stored { version, grant: Unread {} } =
+        let Stored { version, record: Unread {} } =
             serde_json::from_slice(&text).doing("read", &path)?;
         if !FORMATS.contains(&version) {
             let newer = format!("its format is version {version}, from a newer gpushare");
@@ -79,19 +116,14 @@ impl Store {
         serde_json::from_slice(&text).doing("read", &path)
     }
 
-    pub fn write(&self, name: &str, grant: &Grant) -> Result<()> {
+    pub fn write(&self, name: &str, record: &Record) -> Result<()> {
         let directory = self.directory(name);
         fs::create_dir_all(&directory).doing("create", &directory)?;
         // A pod runs as any user, whatever our umask.
         fs::set_permissions(&directory, Permissions::from_mode(0o755))
             .doing("open up", &directory)?;
         let path = self.tenants.join(name).join(GRANT);
-        let version = match (grant.sandbox, grant.bounds.is_none()) {
-            (None, true) => 1,
-            (None, false) => 2,
-            (Some(_), _) => 3,
-        };
-        let stored = Stored { version, grant };
+        let stored = Stored { version: record.version(), record };
         let draft = path.with_extension("new");
         fs::write(&draft, serde_json::to_vec(&stored).doing("write", &path)?)
             .doing("write", &draft)?;
@@ -116,9 +148,9 @@ mod tests {
         let state = tempfile::tempdir().unwrap();
         let store = Store::open(state.path()).unwrap();
         fs::create_dir_all(store.directory("a")).unwrap();
-        fs::write(store.tenants.join("a").join(GRANT), r#"{"version":4,"shares":[]}"#).unwrap();
-        let error = store.read("a").unwrap_err().to_string();
-        assert!(error.ends_with("version 4, from a newer gpushare"), "{error}");
+        fs::write(store.tenants.join("a").join(GRANT), r#"{"version":5,"shares":[]}"#).unwrap();
+        let error = store.read("a").err().unwrap().to_string();
+        assert!(error.ends_with("version 5, from a newer gpushare"), "{error}");
         assert_eq!(store.names().unwrap(), ["a"]);
     }
 }

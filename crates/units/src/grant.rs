@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{Bounds, Bytes, Compute, GpuUuid, Isolation, Sandbox};
+use crate::{Bounds, Bytes, Compute, GpuUuid, Isolation, MultiGpu, Sandbox};
 
 /// What one tenant may use: `memory` and `compute` on each of `gpus`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,10 @@ pub struct Grant {
 
 impl Grant {
     pub const MOST_GPUS: usize = 16;
+
+    pub fn multi_gpu(&self) -> Option<MultiGpu> {
+        self.sandbox?.multi_gpu
+    }
 
     pub fn isolation(&self) -> Isolation {
         self.sandbox.map_or(Isolation::Process, |_| Isolation::Sandbox)

@@ -3,7 +3,7 @@
 //! A CLI may be of another release than the node, so fields are only added, each with a default.
 #![forbid(unsafe_code)]
 
-use gpushare_units::{Bytes, Compute, GpuUuid, KernelTimeout, Percent};
+use gpushare_units::{Bytes, Compute, DevicePolicy, GpuUuid, KernelTimeout, Percent};
 use serde::{Deserialize, Serialize};
 
 /// Where a device plugin serves its metrics, and at [`PATH`] its [`Report`].
@@ -21,7 +21,15 @@ pub struct Report {
     /// Since the daemon started, which is also when every total did.
     pub seconds: f64,
     pub gpus: Vec<Gpu>,
+    /// As a device, if sandboxes may run there. Its index means nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Gpu>,
+    /// The service of virtual GPUs, while there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hub: Option<Broker>,
     pub tenants: Vec<Tenant>,
+    #[serde(default)]
+    pub moves: Moves,
     /// Only for the node's own metrics.
     #[serde(skip)]
     pub accounts: Vec<Account>,
@@ -46,6 +54,13 @@ pub struct Gpu {
     /// Only while it has a sandbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub broker: Option<Broker>,
+}
+
+/// Those that began and have ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moves {
+    pub arrived: u64,
+    pub failed: u64,
 }
 
 /// The broker's service on one GPU.
@@ -94,7 +109,24 @@ pub struct Tenant {
     pub launches: Option<Launches>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox: Option<Sandbox>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Spread>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moving_to: Option<GpuUuid>,
+    /// After a move, the totals go on under the new device.
     pub gpus: Vec<Use>,
+}
+
+/// Of a virtual GPU over several.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spread {
+    pub policy: DevicePolicy,
+    pub elastic: bool,
+    /// The GPUs that it has borrowed, each since the loan began.
+    pub loans: Vec<Use>,
+    /// In loans present and past.
+    pub borrowed_seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -175,15 +207,30 @@ impl Gpu {
     }
 }
 
+impl Tenant {
+    pub fn loans(&self) -> &[Use] {
+        self.spread.as_ref().map_or(&[], |spread| &spread.loans)
+    }
+}
+
 impl Report {
-    pub fn gpu(&self, uuid: GpuUuid) -> Option<&Gpu> {
-        self.gpus.iter().find(|gpu| gpu.uuid == uuid)
+    /// The GPUs, and then the CPU.
+    pub fn devices(&self) -> impl Iterator<Item = &Gpu> + Clone {
+        self.gpus.iter().chain(&self.cpu)
     }
 
-    /// Keeps the chosen tenants, and the GPUs that they are on.
+    pub fn gpu(&self, uuid: GpuUuid) -> Option<&Gpu> {
+        self.devices().find(|gpu| gpu.uuid == uuid)
+    }
+
+    /// Keeps the chosen tenants, and the devices that they are on.
     pub fn keep_only(&mut self, is_chosen: impl Fn(&str) -> bool) {
         self.tenants.retain(|tenant| is_chosen(&tenant.id));
-        let uses = || self.tenants.iter().flat_map(|tenant| &tenant.gpus);
-        self.gpus.retain(|gpu| uses().any(|it| it.gpu == gpu.uuid));
+        let uses = || self.tenants.iter().flat_map(|it| it.gpus.iter().chain(it.loans()));
+        let is_used = |gpu: &Gpu| uses().any(|it| it.gpu == gpu.uuid);
+        self.gpus.retain(is_used);
+        self.cpu.take_if(|cpu| !is_used(cpu));
+        self.hub.take_if(|_| self.tenants.iter().all(|tenant| tenant.spread.is_none()));
+        self.moves = Moves::default();
     }
 }

@@ -23,7 +23,7 @@ pub fn listen(
     let mut has_warned = false;
     loop {
         let joined = devices.device(gpu).map(|device| {
-            let set = devices.nvml().create_event_set()?;
+            let set = devices.nvml()?.create_event_set()?;
             device.register_events(EventTypes::CRITICAL_XID_ERROR, set).map_err(|it| it.error)
         });
         match joined {

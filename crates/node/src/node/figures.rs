@@ -10,7 +10,7 @@ use gpushare_usage::{Broker, Owner, Report};
 
 use super::Node;
 use crate::accounts::{Accounts, Reservation};
-use crate::count::{Count, Source};
+use crate::count::Count;
 use crate::report::{self, Audited};
 use crate::{Error, Result, lock, log};
 
@@ -46,8 +46,8 @@ impl Node {
             self.ask_for_count.send((gpu, answer)).map_err(|_| Error::Stuck)?;
             self.shared.wake();
             counts.extend(counted.recv_timeout(COUNT_PATIENCE).map_err(|_| Error::Stuck)?);
-            counts.extend(self.sandboxes.count_on(gpu));
         }
+        counts.extend(self.sandboxes.counts());
         let now = self.started.elapsed();
         counts.iter().for_each(|count| accounts.post(now, count, self.gpus()));
         let stays = Vec::from_iter(counts.iter().map(|count| accounts.stay(&count.name).cloned()));
@@ -58,12 +58,21 @@ impl Node {
         let mut report = report::assemble(self, now, &counts, &stays, &audited);
         let mut accounts = lock(&self.accounts);
         report.tenants.iter_mut().for_each(|tenant| accounts.keep_peaks(tenant));
-        Ok(Report { accounts: totals, ..report })
+        Ok(Report {
+            accounts: totals,
+            hub: self.sandboxes.hub(),
+            moves: self.sandboxes.moves(),
+            ..report
+        })
     }
 
     /// `gpu` is a position among the node's.
     pub fn broker_on(&self, gpu: usize) -> Option<Broker> {
-        self.sandboxes.broker_on(gpu)
+        self.broker_of(self.gpus()[gpu].uuid)
+    }
+
+    pub(crate) fn broker_of(&self, device: GpuUuid) -> Option<Broker> {
+        self.sandboxes.broker_on(device)
     }
 
     pub(crate) fn note_audit(&self, audited: Audited) {
@@ -86,10 +95,8 @@ impl Node {
     pub(super) fn close_account(&self, name: &str) -> MutexGuard<'_, Accounts> {
         self.usage(name).iter().for_each(|(gpu, usage)| log::totals(name, gpu, usage));
         self.launches(name).inspect(|&(bounds, launches)| log::launches(name, bounds, launches));
-        if let Some(Source::Broker { timeouts, restarts, .. }) =
-            self.count(name).map(|it| it.source)
-        {
-            log::sandbox(name, timeouts, restarts);
+        if let Some(sandbox) = self.count(name).as_ref().and_then(Count::brokered) {
+            log::sandbox(name, sandbox.timeouts, sandbox.restarts);
         }
         let mut accounts = lock(&self.accounts);
         self.count(name).inspect(|count| accounts.post(self.started.elapsed(), count, self.gpus()));

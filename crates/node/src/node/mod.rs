@@ -1,5 +1,6 @@
 mod figures;
 mod grants;
+mod moves;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -21,7 +22,7 @@ use crate::error::Doing;
 use crate::health::records::Records;
 use crate::health::{Condition, Fault, Monitor};
 use crate::report::Audited;
-use crate::sandboxes::{Incident, Sandboxes};
+use crate::sandboxes::{Incident, Office, Sandboxes};
 use crate::server::{Server, Token};
 use crate::store::Store;
 use crate::survey::{Reading, Survey};
@@ -47,7 +48,7 @@ pub struct Node {
     monitor: Mutex<Option<Monitor>>,
     thread: Option<JoinHandle<()>>,
     /// Held through a whole admission or release, so that the disk never delays a turn.
-    store: Mutex<Store>,
+    store: Arc<Mutex<Store>>,
     /// Held while tenants are counted or leave, so that no time is posted twice or not at all.
     accounts: Mutex<Accounts>,
     audited: Mutex<Arc<Audited>>,
@@ -78,7 +79,7 @@ impl Node {
             let store = lock(&node.store);
             // What cannot be served stays on disk, until its front door admits or releases it.
             if let Err(error) =
-                store.read(&name).and_then(|grant| node.serve(&store, &name, &grant, true))
+                store.read(&name).and_then(|record| node.serve(&store, &name, record, true))
             {
                 tracing::warn!("not serving tenant {name}: {error}");
             }
@@ -100,11 +101,13 @@ impl Node {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         let (tell, incidents) = mpsc::sync_channel(MOST_INCIDENTS);
-        let sandboxes = Sandboxes::new(state_dir, devices.gpus(), tell)?;
         let devices = Arc::new(devices);
         let monitor = Monitor::new(Arc::clone(&devices), records);
         let conditions = Arc::new(Mutex::new(monitor.conditions().to_vec()));
         let monitor = Mutex::new(Some(monitor));
+        let store = Arc::new(Mutex::new(store));
+        let office = Office::new(state_dir, Arc::clone(&devices), Arc::clone(&conditions), tell)?;
+        let sandboxes = Sandboxes::new(office, Arc::clone(&store))?;
         let metered = Arc::clone(&devices);
         let (ask, questions) = mpsc::sync_channel(meter::QUEUE);
         thread::Builder::new()
@@ -123,7 +126,7 @@ impl Node {
             conditions,
             monitor,
             thread: Some(thread),
-            store: Mutex::new(store),
+            store,
             accounts: Mutex::default(),
             audited: Mutex::default(),
             started: Instant::now(),
@@ -133,6 +136,11 @@ impl Node {
 
     pub fn gpus(&self) -> &[Gpu] {
         self.devices.gpus()
+    }
+
+    /// The CPU as a device, whose memory is what the node sets aside for sandboxes there.
+    pub fn cpu(&self) -> &Gpu {
+        self.devices.cpu()
     }
 
     pub(crate) fn devices(&self) -> &Devices {
@@ -293,10 +301,10 @@ mod tests {
         let (gpus, (compute, bounds)) = (vec![node.gpus()[0].uuid], Default::default());
         let grant = Grant { gpus, memory: Bytes::gib(1), compute, bounds, sandbox: None };
         let store = &*lock(&node.store);
-        store.write("a", &grant).unwrap();
+        store.write("a", &grant.clone().into()).unwrap();
         thread::scope(|scope| {
             let _turns = lock(&node.shared.server);
-            scope.spawn(|| node.serve(store, "a", &grant, false).unwrap());
+            scope.spawn(|| node.serve(store, "a", grant.into(), false).unwrap());
             let began = Instant::now();
             while !store.directory("a").join("socket").exists() {
                 assert!(began.elapsed() < Duration::from_secs(30), "the socket waits for the lock");

@@ -1,4 +1,4 @@
-//! The thread that keeps one GPU's connection to the broker. It sends one order at a time, and
+//! The thread that keeps one device's connection to the broker. It sends one order at a time, and
 //! blocks on nothing but its own poll.
 
 use std::io::{self, ErrorKind};
@@ -8,15 +8,19 @@ use std::time::{Duration, Instant};
 
 use gpushare_broker_api::{self as api, Answer, Attach, IncidentKind, Order};
 use gpushare_protocol::Channel;
+use gpushare_units::GpuUuid;
 use gpushare_usage::Problem;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::roster::{Parting, Service};
-use super::{Contact, Desk, Incident, PROMPT};
+use super::incident::named;
+use super::roster::{Roster, Service, subject};
+use super::{Incident, Office, PROMPT};
 use crate::store;
 
 /// What a crash can lose of the totals.
 const COUNT_PERIOD: Duration = Duration::from_secs(2);
+/// While GPUs may be lent, by who is busy.
+const LENDING_COUNT_PERIOD: Duration = Duration::from_millis(250);
 /// Time for a broker to be started, before processes are turned away.
 const ABSENCE: Duration = Duration::from_secs(5);
 /// Longer than a release, or making a context.
@@ -28,8 +32,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Link {
-    desk: Arc<Desk>,
-    broker: Arc<Contact>,
+    office: Arc<Office>,
+    device: GpuUuid,
     /// With the time at which it was opened.
     connection: Option<(Channel, Instant)>,
     asked_at: Instant,
@@ -43,11 +47,11 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(desk: Arc<Desk>, broker: Arc<Contact>) -> Self {
+    pub fn new(office: Arc<Office>, device: GpuUuid) -> Self {
         let now = Instant::now();
         Self {
-            desk,
-            broker,
+            office,
+            device,
             connection: None,
             asked_at: now,
             counted_at: now,
@@ -59,62 +63,79 @@ impl Link {
     }
 
     pub fn run(mut self) {
-        while !self.desk.roster().is_stopping {
+        while !self.office.roster().is_stopping {
             if let Err(error) = self.converse() {
                 self.detach(&error);
+                self.office.stirred.notify_all();
             }
-            self.desk.answered.notify_all();
             let patience = if self.is_needed() { Some(self.mind_the_door()) } else { self.rest() };
+            let wake = &self.office.lines[&self.device].wake;
             let connection = self.connection.iter().map(|(channel, _)| channel.as_fd());
-            let files = connection.chain([self.desk.wake.as_fd()]);
+            let files = connection.chain([wake.as_fd()]);
             let mut files =
                 Vec::from_iter(files.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)));
             let _ = poll(&mut files, patience.and_then(|it| Timespec::try_from(it).ok()).as_ref());
-            let _ = rustix::io::read(&self.desk.wake, &mut [0; 8]);
+            let _ = rustix::io::read(wake, &mut [0; 8]);
         }
     }
 
     fn is_needed(&self) -> bool {
-        let roster = self.desk.roster();
-        roster.has_any(Parting::Staying) || roster.has_any(Parting::Asked)
+        self.office.roster().needs(self.device)
     }
 
     /// Hangs up, so that the broker gives the GPU back. There is then no time to wake at.
     fn rest(&mut self) -> Option<Duration> {
         (self.connection, self.outage, self.restart) = (None, None, None);
         (self.attach_at, self.pause) = (Instant::now(), SHORTEST_PAUSE);
-        let mut roster = self.desk.roster();
-        roster.note_detached();
-        roster.service = Service::Awaited;
+        let mut roster = self.office.roster();
+        roster.note_detached(self.device);
+        roster.set_service(self.device, Service::Awaited);
         None
     }
 
     fn converse(&mut self) -> io::Result<()> {
         while let Some(answer) = self.receive()? {
             self.hear(answer)?;
+            self.office.stirred.notify_all();
         }
         let now = Instant::now();
         if self.connection.is_none() && now >= self.attach_at && self.is_needed() {
             self.attach(now)?;
         }
         let Some((channel, _)) = &self.connection else { return Ok(()) };
-        let mut roster = self.desk.roster();
-        roster.wants_count |= now >= self.counted_at + COUNT_PERIOD;
-        let Some((order, listener)) = roster.next_order(now) else { return Ok(()) };
+        let mut roster = self.office.roster();
+        let is_count_due = now >= self.counted_at + count_period(&roster);
+        roster.desk(self.device).wants_count |= is_count_due;
+        let Some(order) = roster.next_order(now, self.device) else { return Ok(()) };
+        let sandbox = subject(&order).and_then(|name| roster.sandboxes.get_mut(name));
+        let (door, end) = match (&order, sandbox) {
+            (Order::Serve { .. } | Order::Spread { .. }, Some(sandbox)) => {
+                (Some(Arc::clone(&sandbox.doorstep)), None)
+            }
+            (Order::Receive { .. }, Some(sandbox)) => {
+                let (near, far) = Channel::pair()?;
+                sandbox.keep_near_end(near);
+                (None, Some(far))
+            }
+            (Order::Send { .. }, Some(sandbox)) => (None, sandbox.give_near_end()),
+            _ => (None, None),
+        };
         drop(roster);
         self.asked_at = now;
         if order == Order::Count {
             self.counted_at = now;
         }
-        unless_ended(api::send(channel, &order, listener.as_deref().map(AsFd::as_fd)))
+        let file = door.as_deref().map(AsFd::as_fd).or(end.as_ref().map(AsFd::as_fd));
+        unless_ended(api::send(channel, &order, file))
     }
 
     fn attach(&mut self, now: Instant) -> io::Result<()> {
-        let channel = Channel::connect(&self.broker.directory())?;
-        let attach = Attach::to(self.desk.gpu, Vec::new());
+        let channel = Channel::connect(&self.office.broker_directory())?;
+        let peers = self.office.sound_gpus().into_iter().filter(|&gpu| gpu != self.device);
+        let attach = Attach::to(self.device, peers.collect());
         unless_ended(api::send(&channel, &attach, None))?;
         let supervisor = channel.peer_pid();
-        self.desk.roster().supervisor = supervisor;
+        self.office.roster().desk(self.device).supervisor = supervisor;
         self.connection = Some((channel, now));
         Ok(())
     }
@@ -140,37 +161,16 @@ impl Link {
         if let Answer::Counts(counts) = &answer {
             self.find_strays(counts);
         }
-        let (gpu, mut roster) = (self.desk.gpu, self.desk.roster());
-        roster.is_prompt = self.asked_at.elapsed() < PROMPT;
-        match (roster.asked.take(), answer) {
-            (Some(Order::Serve { name, grant }), Answer::Served) => {
-                roster.note_served(&name, grant)
-            }
-            (Some(Order::Count), Answer::Counts(counts)) => roster.note_counts(counts),
-            (Some(Order::Release { name }), Answer::Counts(last)) => {
-                roster.note_counts(last);
-                roster.note_released(&name);
-            }
-            // It holds nothing of a sandbox that it cannot serve.
-            (Some(Order::Release { name }), Answer::Refused(_)) => roster.note_released(&name),
-            (Some(Order::Serve { name, .. }), Answer::Refused(why)) => {
-                let why = problem("BrokerRefuses", format!("the broker refuses {gpu}: {why}"));
-                let is_news = roster.note_refused(Instant::now(), &name, &why);
-                drop(roster);
-                if is_news {
-                    tracing::warn!("sandbox {name}: {}", why.message);
-                }
-                return Ok(());
-            }
-            (_, Answer::Refused(why)) => return Err(io::Error::other(why)),
-            _ => return Err(io::Error::other("its answer does not fit the order")),
+        let (device, mut roster) = (self.device, self.office.roster());
+        roster.desk(device).is_prompt = self.asked_at.elapsed() < PROMPT;
+        if !roster.hear(Instant::now(), device, answer).map_err(io::Error::other)? {
+            return Ok(());
         }
-        let was_down =
-            matches!(std::mem::replace(&mut roster.service, Service::Up), Service::Down(_));
+        let was_down = matches!(roster.set_service(device, Service::Up), Service::Down(_));
         drop(roster);
         self.outage = None;
         if was_down {
-            tracing::info!("the broker serves {gpu} again");
+            tracing::info!("the broker serves {} again", named(device));
         }
         Ok(())
     }
@@ -178,9 +178,9 @@ impl Link {
     /// Those that were released while the broker could not be reached.
     fn find_strays(&self, counts: &[api::Count]) {
         for api::Count { name, .. } in counts {
-            let is_known = self.desk.roster().sandboxes.contains_key(name);
-            if !is_known && !store::holds(&self.broker.state_dir, name) {
-                self.desk.roster().strays.insert(name.clone());
+            let is_known = self.office.roster().sandboxes.contains_key(name);
+            if !is_known && !store::holds(&self.office.state_dir, name) {
+                self.office.roster().desk(self.device).strays.insert(name.clone());
             }
         }
     }
@@ -189,10 +189,10 @@ impl Link {
         let (now, connection) = (Instant::now(), self.connection.take());
         let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
         if is_absent || has_ended(error) {
-            let failed = self.desk.roster().note_gone();
+            let failed = self.office.roster().note_gone(now, self.device);
             self.report_restart(failed);
         } else {
-            self.desk.roster().note_detached();
+            self.office.roster().note_detached(self.device);
         }
         if connection.is_some_and(|(_, opened)| now > opened + LONGEST_PAUSE) {
             self.pause = SHORTEST_PAUSE;
@@ -201,11 +201,11 @@ impl Link {
         self.attach_at = now + self.pause.min(if is_absent { TICK } else { LONGEST_PAUSE });
         self.pause = LONGEST_PAUSE.min(2 * self.pause);
         if is_absent && self.is_needed() {
-            self.desk.roster().forget_refusals();
-            self.broker.start.get().inspect(|start| start());
+            self.office.roster().forget_refusals(self.device);
+            self.office.start_broker.get().inspect(|start| start());
         }
         let cause = if is_absent {
-            format!("none listens in {}", self.broker.directory().display())
+            format!("none listens in {}", self.office.broker_directory().display())
         } else if has_ended(error) {
             "its process ends before it answers".into()
         } else {
@@ -213,7 +213,7 @@ impl Link {
         };
         let why = format!(
             "no broker serves {}: {cause}; check that it runs, and read its log",
-            self.desk.gpu
+            named(self.device)
         );
         let since = self.outage.take().map_or(now, |(since, _)| since);
         self.outage = Some((since, problem("BrokerAbsent", why)));
@@ -223,7 +223,7 @@ impl Link {
         let unexplained = || api::Incident {
             kind: IncidentKind::Restart,
             sandbox: None,
-            message: "the broker's process for this GPU ended without a word; read its log".into(),
+            message: "the broker's process for it ended without a word; read its log".into(),
         };
         if let Some(restart) = self.restart.take().or((!failed.is_empty()).then(unexplained)) {
             failed.retain(|name| Some(name) != restart.sandbox.as_ref());
@@ -237,17 +237,20 @@ impl Link {
         api::Incident { kind, sandbox, message }: api::Incident,
         bystanders: Vec<String>,
     ) {
-        let incident = Incident { gpu: self.desk.gpu, kind, sandbox, bystanders, message };
-        let _ = self.broker.incidents.try_send(incident);
+        let incident = Incident { gpu: self.device, kind, sandbox, bystanders, message };
+        let _ = self.office.incidents.try_send(incident);
     }
 
     /// Tells the processes that nobody serves why that is. Returns how soon more is due.
     fn mind_the_door(&self) -> Duration {
-        let (now, gpu, mut roster) = (Instant::now(), self.desk.gpu, self.desk.roster());
+        let (now, device, mut roster) = (Instant::now(), self.device, self.office.roster());
+        let is_waiting = roster.desk(device).asked.is_some();
         let trouble = match (&self.connection, &self.outage) {
-            (Some(_), _) if roster.asked.is_some() && now >= self.asked_at + SILENCE => {
-                let why =
-                    format!("the broker does not answer for {gpu}; read its log, and restart it");
+            (Some(_), _) if is_waiting && now >= self.asked_at + SILENCE => {
+                let why = format!(
+                    "the broker does not answer for {}; read its log, and restart it",
+                    named(device)
+                );
                 Some(problem("BrokerSilent", why))
             }
             (None, Some((since, why))) if now >= *since + ABSENCE => Some(why.clone()),
@@ -255,20 +258,24 @@ impl Link {
         };
         let mut news = None;
         if let Some(why) = trouble {
-            news = (roster.service != Service::Down(why.clone())).then(|| why.message.clone());
-            roster.service = Service::Down(why);
+            let before = roster.set_service(device, Service::Down(why.clone()));
+            news = (before != Service::Down(why.clone())).then_some(why.message);
         }
-        let (unattended, is_waiting) = (roster.unattended(), roster.asked.is_some());
+        let (unattended, count_period) = (roster.unattended(device), count_period(&roster));
         drop(roster);
         news.inspect(|news| tracing::warn!("{news}"));
         unattended.iter().for_each(|(doorstep, line)| doorstep.turn_away(line));
         let due = match self.connection {
             None => self.attach_at.min(now + TICK),
             Some(_) if is_waiting || !unattended.is_empty() => now + TICK,
-            Some(_) => self.counted_at + COUNT_PERIOD,
+            Some(_) => self.counted_at + count_period,
         };
         due.saturating_duration_since(now)
     }
+}
+
+fn count_period(roster: &Roster) -> Duration {
+    if roster.has_elastic() { LENDING_COUNT_PERIOD } else { COUNT_PERIOD }
 }
 
 fn has_ended(error: &io::Error) -> bool {

@@ -1,232 +1,240 @@
-//! The sandboxes, which the broker runs. The daemon keeps their grants and their sockets, and each
-//! GPU that has had one has a thread that brings the broker in line with those. No other thread
-//! talks to the broker, and the one that deals out turns knows nothing of all this.
+//! The sandboxes, which the broker runs. The daemon keeps their grants and their sockets in a roster.
+//! Each device that has had one, and the hub, has a link: a thread that brings that process of the
+//! broker's in line with the roster. No other thread talks to the broker, and the one that deals out
+//! turns knows nothing of all this.
 
 mod doorstep;
+mod incident;
+mod lending;
 mod link;
+mod office;
 mod roster;
+mod sandbox;
+mod seat;
+mod steward;
 mod tally;
 
-use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::SyncSender;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock};
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
-use gpushare_broker_api::IncidentKind;
+use gpushare_broker_api::HUB;
 use gpushare_protocol::Listener;
 use gpushare_units::{Bytes, GpuUuid, Grant};
-use gpushare_usage::Broker;
-use rustix::event::{EventfdFlags, eventfd};
+use gpushare_usage::{Broker, Moves};
 
-use self::link::Link;
-use self::roster::{Parting, Roster, Sandbox};
+pub use self::incident::Incident;
+pub use self::office::Office;
+use self::roster::{Desk, Roster};
+pub use self::sandbox::Move;
+use self::sandbox::{POLL, Sandbox};
+use self::seat::Parting;
+use self::steward::Steward;
+use crate::Result;
 use crate::count::Count;
-use crate::{Gpu, lock};
+use crate::store::{Record, Store};
 
 /// A report waits this long for a new count, and only from a broker whose last answer took less.
 const PROMPT: Duration = Duration::from_millis(20);
-
-/// Something that befell a sandbox, or all those of a GPU.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Incident {
-    pub gpu: GpuUuid,
-    pub kind: IncidentKind,
-    /// Who caused it. For a restart, that is only likely, and there may be nobody.
-    pub sandbox: Option<String>,
-    /// The other sandboxes that a restart has failed.
-    pub bystanders: Vec<String>,
-    pub message: String,
-}
-
-impl fmt::Display for Incident {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { gpu, message, .. } = self;
-        match (self.kind, &self.sandbox) {
-            (IncidentKind::Restart, Some(name)) => {
-                write!(
-                    f,
-                    "the broker restarts on {gpu}, likely because of sandbox {name}: {message}"
-                )
-            }
-            (IncidentKind::Restart, None) => write!(f, "the broker restarts on {gpu}: {message}"),
-            (_, Some(name)) => write!(f, "sandbox {name}: {message}"),
-            (_, None) => write!(f, "{gpu}: {message}"),
-        }
-    }
-}
+/// For a borrower's data to leave a GPU that a grant needs. Then the leg is released under it.
+const RECALL_PATIENCE: Duration = Duration::from_secs(5);
+/// For that release. Then the grant is served all the same.
+const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Sandboxes {
-    /// In the order of the GPUs.
-    desks: Vec<Arc<Desk>>,
-    broker: Arc<Contact>,
-    links: Mutex<Vec<Option<JoinHandle<()>>>>,
-}
-
-/// Where one GPU's link meets the other threads. Nobody waits for the broker under its lock.
-struct Desk {
-    gpu: GpuUuid,
-    roster: Mutex<Roster>,
-    answered: Condvar,
-    wake: OwnedFd,
-}
-
-/// What the links of all GPUs have in common.
-struct Contact {
-    state_dir: PathBuf,
-    start: OnceLock<Box<dyn Fn() + Send + Sync>>,
-    incidents: SyncSender<Incident>,
-}
-
-impl Contact {
-    fn directory(&self) -> PathBuf {
-        self.state_dir.join(gpushare_broker_api::DIRECTORY)
-    }
-}
-
-impl Desk {
-    fn wake(&self) {
-        let _ = rustix::io::write(&self.wake, &1u64.to_ne_bytes());
-    }
-
-    fn roster(&self) -> MutexGuard<'_, Roster> {
-        lock(&self.roster)
-    }
+    office: Arc<Office>,
+    steward: Option<JoinHandle<()>>,
 }
 
 impl Sandboxes {
-    pub fn new(state_dir: &Path, gpus: &[Gpu], tell: SyncSender<Incident>) -> io::Result<Self> {
-        let desk = |gpu: &Gpu| {
-            let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-            let (roster, answered) = Default::default();
-            Ok(Arc::new(Desk { gpu: gpu.uuid, roster, answered, wake }))
-        };
-        Ok(Self {
-            desks: gpus.iter().map(desk).collect::<io::Result<_>>()?,
-            broker: Arc::new(Contact {
-                state_dir: state_dir.into(),
-                start: OnceLock::new(),
-                incidents: tell,
-            }),
-            links: Mutex::new(gpus.iter().map(|_| None).collect()),
-        })
+    pub fn new(office: Arc<Office>, store: Arc<Mutex<Store>>) -> io::Result<Self> {
+        let steward = Steward::new(Arc::clone(&office), store);
+        let steward = thread::Builder::new().name("steward".into()).spawn(|| steward.run())?;
+        Ok(Self { office, steward: Some(steward) })
     }
 
     pub fn start_broker_by(&self, start: Box<dyn Fn() + Send + Sync>) {
-        let _ = self.broker.start.set(start);
+        let _ = self.office.start_broker.set(start);
     }
 
-    /// `gpu` is a position among the node's.
+    /// Every device that the record names must be the node's.
     pub fn add(
         &self,
-        gpu: usize,
         name: &str,
-        grant: &Grant,
-        listener: Listener,
+        record: Record,
+        door: Listener,
         restored: bool,
     ) -> io::Result<()> {
-        let (desk, thread) = (&self.desks[gpu], &mut lock(&self.links)[gpu]);
-        if thread.is_none() {
-            let link = Link::new(Arc::clone(desk), Arc::clone(&self.broker));
-            *thread = Some(thread::Builder::new().name("broker".into()).spawn(|| link.run())?);
-        }
-        desk.roster().sandboxes.insert(name.into(), Sandbox::new(grant, listener, restored));
-        desk.wake();
+        let sandbox = Sandbox::new(Instant::now(), name, record, door, restored);
+        sandbox.seats.keys().try_for_each(|&device| self.office.start_link(device))?;
+        self.office.roster().sandboxes.insert(name.into(), sandbox);
+        self.change(name, |_| ());
         Ok(())
     }
 
-    fn with<T>(&self, name: &str, visit: impl FnOnce(&mut Sandbox) -> T) -> Option<(&Desk, T)> {
-        let desk = self.desks.iter().find(|desk| desk.roster().sandboxes.contains_key(name))?;
-        Some((desk, visit(desk.roster().sandboxes.get_mut(name)?)))
+    fn read<T>(&self, name: &str, read: impl FnOnce(&Sandbox) -> T) -> Option<T> {
+        self.office.roster().sandboxes.get(name).map(read)
+    }
+
+    fn change<T>(&self, name: &str, change: impl FnOnce(&mut Sandbox) -> T) -> Option<T> {
+        let mut roster = self.office.roster();
+        let sandbox = roster.sandboxes.get_mut(name)?;
+        let result = change(sandbox);
+        sandbox.seats.keys().for_each(|&device| self.office.wake(device));
+        self.office.stirred.notify_all();
+        Some(result)
     }
 
     pub fn regrant(&self, name: &str, grant: &Grant) {
-        self.with(name, |sandbox| sandbox.regrant(grant)).inspect(|(desk, ())| desk.wake());
+        self.change(name, |sandbox| sandbox.regrant(grant));
     }
 
     /// Asks the broker to end a sandbox, and tells whether nothing of that name is left there.
     pub fn dismiss(&self, name: &str) -> bool {
-        let Some((desk, parting)) = self.with(name, Sandbox::dismiss) else { return true };
-        desk.wake();
-        parting == Parting::Gone
+        let dismissed = self.change(name, |sandbox| (sandbox.end_move(), sandbox.dismiss()));
+        let Some((ended, is_gone)) = dismissed else { return true };
+        ended.inspect(|ended| self.office.roster().count_move(ended));
+        is_gone
     }
 
     pub fn is_leaving(&self, name: &str) -> bool {
-        self.with(name, |sandbox| sandbox.parting != Parting::Staying).is_some_and(|(_, it)| it)
+        self.read(name, |sandbox| sandbox.is_leaving).unwrap_or(false)
     }
 
     pub fn remove(&self, name: &str) {
-        self.desks.iter().for_each(|desk| drop(desk.roster().sandboxes.remove(name)));
+        self.office.roster().sandboxes.remove(name);
     }
 
     pub fn grant(&self, name: &str) -> Option<Grant> {
-        Some(self.with(name, |sandbox| sandbox.grant.clone())?.1)
+        self.read(name, |sandbox| sandbox.grant.clone())
     }
 
-    pub fn grants(&self) -> Vec<(String, Grant)> {
-        let mut grants = Vec::new();
-        for roster in self.desks.iter().map(|desk| desk.roster()) {
-            grants
-                .extend(roster.sandboxes.iter().map(|(name, it)| (name.clone(), it.grant.clone())));
+    /// Each sandbox's grant, on all the devices where it holds room.
+    pub fn claims(&self) -> Vec<(String, Grant)> {
+        self.office.roster().sandboxes.iter().map(|(name, it)| (name.clone(), it.claim())).collect()
+    }
+
+    pub fn check_free_to_move(&self, name: &str, to: GpuUuid) -> Result<()> {
+        self.read(name, |sandbox| sandbox.check_free_to_move(to)).unwrap_or(Ok(()))
+    }
+
+    /// Its intent is on disk.
+    pub fn begin_move(&self, name: &str, from: GpuUuid, to: GpuUuid) -> Result<()> {
+        let begin = |sandbox: &mut Sandbox| {
+            sandbox.check_free_to_move(to).map(|()| sandbox.begin_move(Instant::now(), from, to))
+        };
+        self.change(name, begin).unwrap_or(Ok(()))
+    }
+
+    pub fn last_move(&self, name: &str) -> Option<Move> {
+        self.read(name, Sandbox::last_move)?
+    }
+
+    pub fn is_moving(&self, name: &str) -> bool {
+        self.read(name, Sandbox::is_moving).unwrap_or(false)
+    }
+
+    pub fn moves(&self) -> Moves {
+        self.office.roster().moves
+    }
+
+    pub fn keep_clear(&self, gpus: &[GpuUuid]) {
+        let desks = &mut self.office.roster().desks;
+        desks.iter_mut().for_each(|(gpu, desk)| desk.is_kept_clear = gpus.contains(gpu));
+    }
+
+    /// `gpus` are all that have a tenant of Process isolation.
+    pub fn note_processes(&self, gpus: &[GpuUuid]) {
+        let desks = &mut self.office.roster().desks;
+        desks.iter_mut().for_each(|(gpu, desk)| desk.has_processes = gpus.contains(gpu));
+    }
+
+    /// Ends the loans that are in the way, and waits a bounded time for them to go. `is_in_the_way` is
+    /// given the borrower, and the loan as a grant. The caller holds the store, so that none is made.
+    pub fn recall(&self, is_in_the_way: impl Fn(&str, &Grant) -> bool) {
+        let (began, mut roster) = (Instant::now(), self.office.roster());
+        while began.elapsed() < RECALL_PATIENCE + RELEASE_PATIENCE {
+            let mut must_wait = false;
+            for (name, sandbox) in &mut roster.sandboxes {
+                must_wait |= sandbox.may_have_unknown_loans(Instant::now());
+                for seat in sandbox.seats.values_mut().filter(|it| it.parting != Parting::Gone) {
+                    if seat.loan().is_some_and(|loan| is_in_the_way(name, &loan.grant)) {
+                        seat.recall(Some(began + RECALL_PATIENCE));
+                        must_wait = true;
+                    }
+                }
+            }
+            if !must_wait {
+                return;
+            }
+            let woken = self.office.stirred.wait_timeout(roster, POLL);
+            roster = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
-        grants
     }
 
     /// The most that a sandbox holds or can take, if the broker has said since its last resize.
     /// It is asked again, for the next call.
     pub fn most_held(&self, name: &str) -> Option<Bytes> {
-        let (desk, most) = self.with(name, |it| Some(it.most_held?.max(it.grant.memory)))?;
-        desk.roster().wants_count = true;
-        desk.wake();
-        most
+        let mut roster = self.office.roster();
+        let Roster { sandboxes, desks, .. } = &mut *roster;
+        let Sandbox { grant, seats, .. } = sandboxes.get(name)?;
+        for &gpu in &grant.gpus {
+            desks.entry(gpu).and_modify(|desk| desk.wants_count = true);
+            self.office.wake(gpu);
+        }
+        grant
+            .gpus
+            .iter()
+            .try_fold(grant.memory, |most, gpu| Some(most.max(seats.get(gpu)?.most_held?)))
     }
 
     /// Brings the counts up to date, as far as that is quick.
     pub fn recount(&self) {
-        let deadline = Instant::now() + PROMPT;
-        let ask = |desk: &&Arc<Desk>| {
-            let is_asked = desk.roster().ask_if_prompt();
-            is_asked.then(|| desk.wake()).is_some()
-        };
-        for desk in Vec::from_iter(self.desks.iter().filter(ask)) {
-            let left = deadline.saturating_duration_since(Instant::now());
-            drop(desk.answered.wait_timeout_while(desk.roster(), left, |it| it.is_counting()));
-        }
+        let mut roster = self.office.roster();
+        let desks = roster.desks.iter_mut();
+        let asked =
+            Vec::from_iter(desks.filter_map(|(&it, desk)| desk.ask_if_prompt().then_some(it)));
+        asked.iter().for_each(|&device| self.office.wake(device));
+        let is_counting =
+            |it: &mut Roster| asked.iter().map(|device| &it.desks[device]).any(Desk::is_counting);
+        drop(self.office.stirred.wait_timeout_while(roster, PROMPT, is_counting));
     }
 
     pub fn count(&self, name: &str) -> Option<Count> {
-        Some(self.with(name, |sandbox| sandbox.tally.count(name, &sandbox.grant))?.1)
+        self.read(name, Sandbox::count)
     }
 
-    pub fn count_on(&self, gpu: usize) -> Vec<Count> {
-        let roster = self.desks[gpu].roster();
-        roster.sandboxes.iter().map(|(name, it)| it.tally.count(name, &it.grant)).collect()
+    pub fn counts(&self) -> Vec<Count> {
+        self.office.roster().sandboxes.values().map(Sandbox::count).collect()
     }
 
-    /// Only for a GPU that has a sandbox.
-    pub fn broker_on(&self, gpu: usize) -> Option<Broker> {
-        self.desks[gpu].roster().broker()
+    /// Only for a device that has a sandbox.
+    pub fn broker_on(&self, device: GpuUuid) -> Option<Broker> {
+        self.office.roster().broker(device)
+    }
+
+    pub fn hub(&self) -> Option<Broker> {
+        self.broker_on(HUB)
     }
 
     /// The process that listens for daemons, whose children hold the GPUs.
     pub fn supervisor(&self) -> Option<u32> {
-        self.desks.iter().find_map(|desk| desk.roster().supervisor)
+        self.office.roster().desks.values().find_map(|desk| desk.supervisor)
     }
 
     pub fn has_been_reached(&self) -> bool {
-        self.desks.iter().any(|desk| desk.roster().has_been_reached)
+        self.office.roster().has_been_reached
     }
 }
 
 /// The broker goes on serving the sandboxes.
 impl Drop for Sandboxes {
     fn drop(&mut self) {
-        for desk in &self.desks {
-            desk.roster().is_stopping = true;
-            desk.wake();
-        }
-        lock(&self.links).drain(..).flatten().for_each(|link| drop(link.join()));
+        self.office.roster().is_stopping = true;
+        self.office.stirred.notify_all();
+        // First, since it starts links.
+        self.steward.take().into_iter().for_each(|steward| drop(steward.join()));
+        self.office.lines.values().for_each(|line| line.close());
     }
 }

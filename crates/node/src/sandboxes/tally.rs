@@ -1,24 +1,84 @@
-//! One sandbox's totals since this daemon started, from those of the broker, which start again with
-//! each of its runs. No I/O.
+//! A sandbox's totals on one device since this daemon started, from those of the broker, which start
+//! again with each of its runs. No I/O.
+
+use std::time::{Duration, Instant};
 
 use gpushare_broker_api as api;
 use gpushare_budget::Usage;
 use gpushare_protocol::Launches;
-use gpushare_units::{Bytes, Grant};
+use gpushare_units::{Bytes, GpuTime};
 use gpushare_usage::Memory;
 
-use crate::count::{Count, Source};
+/// Over less, one kernel more or fewer would decide the load.
+const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub usage: Usage,
+    pub launches: Launches,
+    pub memory: Memory,
+    pub timeouts: u64,
+}
 
 #[derive(Default)]
 pub struct Tally {
+    pub totals: Totals,
+    /// The part of the device's time that it has had lately.
+    pub load: f64,
     last: Option<api::Count>,
     /// An earlier daemon has reported what the first count holds.
     restored: bool,
-    usage: Usage,
-    launches: Launches,
-    memory: Memory,
-    timeouts: u64,
-    restarts: u64,
+    /// The start of the window that will give the next load.
+    mark: Option<(Instant, GpuTime)>,
+}
+
+impl Totals {
+    /// `later` is of the same memory, so what is held does not add up.
+    pub fn add(&mut self, later: &Self) {
+        macro_rules! add {
+            ($($($field:ident).+),*) => {
+                $(self.$($field).+ = self.$($field).+.saturating_add(later.$($field).+);)*
+            };
+        }
+        add!(usage.gpu_time, usage.held_by_limit, usage.held_by_contention, usage.shortfall);
+        add!(launches.fenced, launches.violations, timeouts);
+        add!(memory.refused_by_quota, memory.refused_by_gpu);
+        self.memory.used = self.memory.used.max(later.memory.used);
+        self.memory.peak = self.memory.peak.max(later.memory.peak);
+        if later.memory.last_refused > Bytes::ZERO {
+            self.memory.last_refused = later.memory.last_refused;
+        }
+    }
+
+    fn between(before: &api::Count, now: &api::Count) -> Self {
+        macro_rules! new {
+            ($field:ident) => {
+                now.$field.saturating_sub(before.$field)
+            };
+        }
+        Self {
+            usage: Usage {
+                gpu_time: new!(gpu_time),
+                held_by_limit: new!(held_by_limit),
+                held_by_contention: new!(held_by_contention),
+                shortfall: new!(shortfall),
+                missed_waits: 0,
+            },
+            launches: Launches {
+                fenced: new!(launches),
+                unfenced: 0,
+                violations: new!(violations),
+            },
+            memory: Memory {
+                used: now.used,
+                peak: now.peak,
+                refused_by_quota: new!(refused_by_quota),
+                refused_by_gpu: new!(refused_by_gpu),
+                last_refused: now.last_refused,
+            },
+            timeouts: new!(timeouts),
+        }
+    }
 }
 
 impl Tally {
@@ -26,45 +86,35 @@ impl Tally {
         Self { restored, ..Self::default() }
     }
 
-    pub fn add(&mut self, now: api::Count) {
+    pub fn add(&mut self, now: Instant, count: api::Count) {
         let before = match self.last.take() {
-            Some(last) if last.run == now.run => last,
-            None if self.restored => now.clone(),
+            Some(last) if last.run == count.run => last,
+            None if self.restored => count.clone(),
             _ => api::Count::default(),
         };
-        macro_rules! grow {
-            ($($total:expr => $field:ident),* $(,)?) => {
-                $($total = $total.saturating_add(now.$field.saturating_sub(before.$field));)*
-            };
+        self.totals.add(&Totals::between(&before, &count));
+        self.totals.memory.used = count.used;
+        self.last = Some(count);
+
+        let had = self.totals.usage.gpu_time;
+        let (since, had_then) = *self.mark.get_or_insert((now, had));
+        if now >= since + SHORTEST_WINDOW {
+            self.load = had.saturating_sub(had_then).div_duration_f64(now - since);
+            self.mark = Some((now, had));
         }
-        grow! {
-            self.usage.gpu_time => gpu_time,
-            self.usage.held_by_limit => held_by_limit,
-            self.usage.held_by_contention => held_by_contention,
-            self.usage.shortfall => shortfall,
-            self.launches.fenced => launches,
-            self.launches.violations => violations,
-            self.memory.refused_by_quota => refused_by_quota,
-            self.memory.refused_by_gpu => refused_by_gpu,
-            self.timeouts => timeouts,
-        }
-        (self.memory.used, self.memory.peak) = (now.used, now.peak.max(self.memory.peak));
-        if now.last_refused > Bytes::ZERO {
-            self.memory.last_refused = now.last_refused;
-        }
-        self.last = Some(now);
     }
 
     /// The broker's process has ended, and all that it held has gone with it.
-    pub fn end_run(&mut self, was_serving: bool) {
-        (self.last, self.restored, self.memory.used) = (None, false, Bytes::ZERO);
-        self.restarts += u64::from(was_serving);
+    pub fn end_run(&mut self) {
+        (self.last, self.restored, self.load) = (None, false, 0.0);
+        self.totals.memory.used = Bytes::ZERO;
     }
 
-    pub fn count(&self, name: &str, grant: &Grant) -> Count {
-        let Self { memory, timeouts, restarts, launches, usage, .. } = *self;
-        let source = Source::Broker { memory, timeouts, restarts };
-        Count { name: name.into(), grant: grant.clone(), source, launches, usage: vec![usage] }
+    /// Its totals start again. What is returned holds no memory.
+    pub fn take(&mut self) -> Totals {
+        let mut totals = std::mem::take(&mut self.totals);
+        (self.totals.memory.used, self.mark) = (std::mem::take(&mut totals.memory.used), None);
+        totals
     }
 }
 
@@ -75,8 +125,8 @@ mod tests {
     fn launches_after(restored: bool, counts: &[(u64, u64)]) -> Vec<u64> {
         let mut tally = Tally::new(restored);
         let add = |&(run, launches): &(u64, u64)| {
-            tally.add(api::Count { run, launches, ..Default::default() });
-            tally.launches.fenced
+            tally.add(Instant::now(), api::Count { run, launches, ..Default::default() });
+            tally.totals.launches.fenced
         };
         counts.iter().map(add).collect()
     }
@@ -89,5 +139,15 @@ mod tests {
     #[test]
     fn what_an_earlier_daemon_counted_is_not_counted_again() {
         assert_eq!(launches_after(true, &[(1, 5), (1, 7), (2, 3)]), [0, 2, 5]);
+    }
+
+    #[test]
+    fn the_load_is_of_the_last_window_that_was_long_enough() {
+        let (mut tally, began, ms) = (Tally::new(false), Instant::now(), Duration::from_millis);
+        let loads = [(0, 900), (400, 1000), (410, 1010), (800, 1400)].map(|(at, had)| {
+            tally.add(began + ms(at), api::Count { gpu_time: ms(had), ..Default::default() });
+            tally.load
+        });
+        assert_eq!(loads, [0.0, 0.25, 0.25, 1.0]);
     }
 }
