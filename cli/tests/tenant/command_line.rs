@@ -56,6 +56,14 @@ fn a_bad_flag_is_named_with_its_mend_before_anything_is_made() {
         ("--memory 4Gi --kernel-timeout 1s", ["--kernel-timeout", "add --isolation sandbox"]),
         ("--memory 4Gi --kernel-timeout 2m", ["--kernel-timeout", "such as 10s"]),
         ("--memory 4Gi --kernel-timeout 61s", ["--kernel-timeout", "from 100ms to 60s"]),
+        ("--memory 4Gi --multi-gpu", ["only a sandbox", "add --isolation sandbox"]),
+        ("--memory 4Gi --isolation sandbox --elastic", ["--elastic", "add --multi-gpu"]),
+        ("--memory 4Gi --device-policy least-busy", ["--device-policy", "add --multi-gpu"]),
+        ("--memory 4Gi --device-policy fastest", ["--device-policy", "FastestSource"]),
+        ("--memory 4Gi --device 0,1", ["--device", "one GPU's index"]),
+        ("--memory 4Gi --device 0 --gpus 2", ["--device names one", "--gpus is 2"]),
+        ("--memory 4Gi --device CPU", ["on the CPU", "add --isolation sandbox"]),
+        ("--memory 4Gi --isolation sandbox --multi-gpu --device cpu", ["of GPUs", "--device cpu"]),
         ("--memory 4Gi --name ../other", ["--name", "letters, digits"]),
         ("--memory 4Gi --name=", ["--name", "letters, digits"]),
         ("--memory 4Gi --simulate a100", ["--simulate", "h100"]),
@@ -75,6 +83,8 @@ fn what_the_machine_cannot_give_is_refused_and_leaves_nothing() {
     let _tenant = machine.tenant("--memory 60Gi --compute 80 --gpus 2 --name big");
     for (flags, words) in [
         ("--memory 4Gi --gpus 3", ["--gpus is 3", "has 2"]),
+        ("--memory 4Gi --device 2", ["no GPU 2", "are 0, 1, cpu"]),
+        ("--memory 1Pi --isolation sandbox --device cpu", ["cpu has", "Lower --memory"]),
         ("--memory 20Gi", ["19.53Gi of memory left", "Lower --memory"]),
         ("--memory 4Gi --compute 21", ["20% of its time left", "--compute"]),
         ("--memory 4Gi --name big", ["big is running", "--name"]),

@@ -144,3 +144,108 @@ impl Lending {
         self.borrowers = borrowers.iter().map(spell).collect();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TICK: Duration = Duration::from_millis(100);
+
+    /// Obeys each decision at once, but for a recall, which takes a tick.
+    #[derive(Default)]
+    struct Node {
+        lending: Lending,
+        now: Time,
+        lenders: Vec<Lender>,
+        borrowers: Vec<Borrower>,
+    }
+
+    impl Node {
+        /// Each borrower has one GPU of its own, and work for `load` of them.
+        fn new(gpus: u8, borrowers: &[(&str, Priority, f64)]) -> Self {
+            let gpus = Vec::from_iter((1..=gpus).map(|gpu| GpuUuid([gpu; 16])));
+            let lender =
+                |&gpu| Lender { gpu, is_open: true, load: 0.0, borrower: None, is_recalled: false };
+            let borrower = |&(name, priority, load): &(&str, _, _)| Borrower {
+                name: name.into(),
+                priority,
+                load,
+                gpus: 1,
+                fits: gpus.clone(),
+            };
+            let (lenders, borrowers) =
+                (gpus.iter().map(lender).collect(), borrowers.iter().map(borrower).collect());
+            Self { lenders, borrowers, ..Self::default() }
+        }
+
+        /// Returns each GPU's borrower by then, or a dot.
+        fn after(&mut self, milliseconds: u64) -> String {
+            for _ in 0..milliseconds / 100 {
+                self.now += TICK;
+                for it in &mut self.borrowers {
+                    it.gpus = 1 + self
+                        .lenders
+                        .iter()
+                        .filter(|gpu| gpu.borrower.as_ref() == Some(&it.name))
+                        .count();
+                }
+                let decisions = self.lending.decide(self.now, &self.lenders, &self.borrowers);
+                for lender in &mut self.lenders {
+                    lender.borrower.take_if(|_| std::mem::take(&mut lender.is_recalled));
+                    for decision in &decisions {
+                        match decision {
+                            Decision::Lend(gpu, name) if *gpu == lender.gpu => {
+                                assert_eq!(lender.borrower.replace(name.clone()), None)
+                            }
+                            Decision::Recall(gpu, _) if *gpu == lender.gpu => {
+                                lender.is_recalled = true
+                            }
+                            _ => {}
+                        }
+                    }
+                }
+            }
+            self.lenders.iter().map(|it| it.borrower.as_deref().unwrap_or(".")).collect()
+        }
+    }
+
+    #[test]
+    fn a_sandbox_borrows_one_gpu_at_a_time_for_as_long_as_it_uses_them() {
+        let mut node = Node::new(5, &[("a", Priority::Normal, 1.6)]);
+        assert_eq!([900, 300, 10_000].map(|it| node.after(it)), [".....", "a....", "aaa.."]);
+        node.borrowers[0].load = 0.0;
+        assert_eq!([2900, 400].map(|it| node.after(it)), ["aaa..", "....."]);
+    }
+
+    #[test]
+    fn only_a_gpu_that_is_open_and_idle_and_has_room_is_lent() {
+        let mut node = Node::new(4, &[("a", Priority::Normal, 9.0)]);
+        (node.lenders[0].is_open, node.lenders[1].load) = (false, 0.1);
+        node.borrowers[0].fits.remove(2);
+        assert_eq!(node.after(10_000), "...a");
+    }
+
+    #[test]
+    fn a_loan_outlasts_a_burst_of_its_owners_but_not_their_lasting_work() {
+        let mut node = Node::new(1, &[("a", Priority::Normal, 9.0)]);
+        let phases =
+            [(0.0, 1200), (1.0, 1900), (0.0, 100), (1.0, 1900), (1.0, 400), (0.0, 900), (0.0, 300)];
+        let seen = phases.map(|(load, time)| {
+            node.lenders[0].load = load;
+            node.after(time)
+        });
+        assert_eq!(seen, ["a", "a", "a", "a", ".", ".", "a"]);
+    }
+
+    #[test]
+    fn a_higher_priority_takes_what_it_needs_from_the_lowest_and_an_equal_takes_nothing() {
+        let (high, normal, low) = (Priority::High, Priority::Normal, Priority::Low);
+        let mut node =
+            Node::new(3, &[("n", normal, 0.6), ("l", low, 9.0), ("m", low, 0.0), ("h", high, 0.0)]);
+        assert_eq!(node.after(5000), "nll");
+        node.borrowers[2].load = 9.0;
+        assert_eq!(node.after(5000), "nll");
+        node.borrowers[3].load = 0.6;
+        assert_eq!(node.after(5000), "nhl");
+    }
+}

@@ -4,7 +4,12 @@ mod audit;
 mod broker;
 mod grants;
 mod health;
+mod legs;
+mod loans;
+mod moves;
+mod rig;
 mod sandboxes;
+mod stand_in;
 mod version_1;
 
 use std::path::Path;
@@ -17,6 +22,10 @@ fn start(state_dir: &Path) -> gpushare_node::Result<Node> {
 }
 
 fn start_with(state_dir: &Path, gpus: &str) -> gpushare_node::Result<Node> {
+    Node::start(state_dir, devices(state_dir, gpus)?)
+}
+
+fn devices(state_dir: &Path, gpus: &str) -> gpushare_node::Result<Devices> {
     let built = gpushare_testkit::built(&["gpushare-sim-nvml"]);
     gpushare_sim::create(state_dir, &gpus.parse().unwrap()).unwrap();
     let nvml = state_dir.join(layout::LIBNVML);
@@ -24,7 +33,7 @@ fn start_with(state_dir: &Path, gpus: &str) -> gpushare_node::Result<Node> {
         // A copy, since the loader would take a link for the library of another test.
         std::fs::copy(built.join("libgpushare_sim_nvml.so"), &nvml).unwrap();
     }
-    Node::start(state_dir, Devices::open(&nvml)?)
+    Devices::open(&nvml)
 }
 
 fn grant(node: &Node, gpus: &[usize], memory: Bytes, compute: &str) -> Grant {
