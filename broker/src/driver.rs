@@ -1,6 +1,9 @@
 //! Calls to the driver, and handles that are destroyed when dropped. The context must be current.
+//! In the CPU's worker, the same calls go to `gpushare-cpu-device`.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, ptr};
 
 use cudarc::driver::sys;
@@ -18,10 +21,32 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 /// `call!(cuName(arguments))`, inside `unsafe`.
 macro_rules! call {
     ($name:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::check(stringify!($name), cudarc::driver::sys::$name($($argument),*) as u32)
+        $crate::driver::check(
+            stringify!($name),
+            match $crate::driver::is_cpu() {
+                true => gpushare_cpu_device::$name($($argument),*),
+                false => cudarc::driver::sys::$name($($argument),*) as u32,
+            },
+        )
     };
 }
 pub(crate) use call;
+
+static IS_CPU: AtomicBool = AtomicBool::new(false);
+
+/// Before any call.
+pub fn use_cpu() {
+    IS_CPU.store(true, Relaxed);
+}
+
+pub fn is_cpu() -> bool {
+    IS_CPU.load(Relaxed)
+}
+
+/// The device's own line on the call that this thread has just seen fail, if it has one.
+pub fn complaint() -> Option<String> {
+    gpushare_cpu_device::take_complaint()
+}
 
 pub fn check(call: &'static str, code: u32) -> Result {
     if code == 0 { Ok(()) } else { Err(Error { call, code }) }

@@ -24,7 +24,10 @@ impl Refusal {
 
 impl From<driver::Error> for Refusal {
     fn from(error: driver::Error) -> Self {
-        Self::new(error.code, format!("in the broker, {error}"))
+        Self::new(
+            error.code,
+            driver::complaint().unwrap_or_else(|| format!("in the broker, {error}")),
+        )
     }
 }
 

@@ -30,7 +30,9 @@ type Failure = (driver::Error, String);
 pub fn link(text: Vec<u8>, survey: &Survey) -> Result<Vec<u8>, Refusal> {
     // The driver would stop at a NUL, and so read another text than the verifier did.
     let text = CString::new(text).map_err(lines::our_fault)?;
-    check_target(&survey.target, capability()?)?;
+    if !driver::is_cpu() {
+        check_target(&survey.target, capability()?)?;
+    }
     let mut context = ptr::null_mut();
     // SAFETY: it writes one handle.
     unsafe { call!(cuCtxGetCurrent(&mut context)) }?;
@@ -78,11 +80,12 @@ fn compile(text: &CStr, most_registers: Option<usize>) -> Result<Vec<u8>, Failur
         ))
         .and_then(|()| call!(cuLinkComplete(state, &mut cubin, &mut bytes)))
         .map(|()| [slice::from_raw_parts(cubin.cast::<u8>(), bytes), b"\0"].concat());
+        let linked = linked.map_err(|error| (error, driver::complaint()));
         _ = call!(cuLinkDestroy(state));
         linked
     };
     let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
-    linked.map_err(|error| (error, log.to_string_lossy().into()))
+    linked.map_err(|(error, line)| (error, line.unwrap_or_else(|| log.to_string_lossy().into())))
 }
 
 /// For a linker, ptxas compiles a function whose address is taken without regard to its callers'

@@ -112,7 +112,13 @@ fn linked_gpus() -> Vec<GpuUuid> {
 
 impl Device {
     pub fn open(uuid: GpuUuid, driver: &Path) -> anyhow::Result<Self> {
-        let get_attribute = load(driver)?;
+        let get_attribute = match uuid {
+            GpuUuid::CPU => {
+                driver::use_cpu();
+                gpushare_cpu_device::get_attribute
+            }
+            _ => load(driver)?,
+        };
         let (mut found, mut name) = (sys::CUuuid { bytes: [0; 16] }, [0; 256]);
         let (mut context, mut driver_version, mut granularity) = (ptr::null_mut(), 0, 0);
         let (mut memory_bytes, mut shares_memory) = (0, 0);

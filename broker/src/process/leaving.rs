@@ -105,7 +105,9 @@ impl Process {
         let Some(memory) = holdings.bound.as_ref().map(|bound| &bound.memory) else {
             return Ok((portrait, files));
         };
-        add(Key::Lease(id), memory.lease.as_ref().context("it is a leg")?.as_fd())?;
+        let lease =
+            memory.lease.as_ref().context("the node had no addresses left to lease to it")?;
+        add(Key::Lease(id), lease.as_fd())?;
         portrait.layout = Some(memory.layout);
         portrait.allocations = holdings.spans.allocations.iter().map(|(&at, &n)| (at, n)).collect();
         for (start, chunk) in memory.chunks_in_use() {

@@ -109,11 +109,11 @@ impl Memory {
         let ceiling = tenant.sandbox.ceiling.0.min(tenant.gpu.device.memory_bytes);
         let no_addresses = || Lack::Of(Shortage::Addresses);
         let bytes = Window::reservation_bytes(ceiling).ok_or_else(no_addresses)?;
-        let lease = tenant.gpu.leases.take(bytes).map_err(|_| no_addresses())?;
-        // If the driver puts it elsewhere, it only cannot move.
-        let reservation = Reservation::new(lease.start, bytes)?;
+        let lease = tenant.gpu.leases.take(bytes).ok();
+        // With no lease, or if the driver puts it elsewhere, it only cannot move.
+        let reservation = Reservation::new(lease.as_ref().map_or(0, |lease| lease.start), bytes)?;
         let layout = Layout { start: reservation.range.start, ceiling, chunk: chunk_bytes(tenant) };
-        Self::cover(tenant, layout, reservation, Some(lease.file))
+        Self::cover(tenant, layout, reservation, lease.map(|lease| lease.file))
     }
 
     /// Likewise, as it is on another device.

@@ -68,13 +68,7 @@ impl Process {
             let (mut function, name) = (ptr::null_mut(), c_name(&code.name)?);
             // SAFETY: the module is loaded, and the function is the one that `code` describes.
             unsafe {
-                call!(cuModuleGetFunction(&mut function, module.raw, name.as_ptr())).map_err(
-                    |error| {
-                        let line =
-                            format!("this device cannot run kernel {}: {error}", short(&code.name));
-                        Refusal::new(error.code, line)
-                    },
-                )?;
+                call!(cuModuleGetFunction(&mut function, module.raw, name.as_ptr()))?;
                 code.confirm(function)?;
             }
             let kernel = Kernel::new(function, code, module.code.prints(), &self.gpu.device)?;
