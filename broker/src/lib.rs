@@ -12,7 +12,9 @@ mod code;
 mod door;
 mod driver;
 mod entrance;
+mod fit;
 mod gpu;
+mod hub;
 mod lease;
 mod loan;
 mod members;
@@ -58,6 +60,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     let (state_dir, driver) = (state_dir.unwrap_or_default(), driver.unwrap_or_default());
     match (fence, gpu) {
         (Some(bounds), _) => code::serve_fence(mode_of(bounds)),
+        (None, Some(gpushare_broker_api::HUB)) => hub::run(&state_dir),
         (None, Some(gpu)) => worker::run(gpu, &state_dir, &driver),
         (None, None) => supervisor::run(&state_dir, &driver, until_idle),
     }

@@ -13,7 +13,7 @@ use crate::driver;
 use crate::refusal::Refusal;
 
 /// It leaves room for the rest of the answer.
-const TEXT_IN_AN_ANSWER: usize = LONGEST_MESSAGE - 16;
+pub const TEXT_IN_AN_ANSWER: usize = LONGEST_MESSAGE - 16;
 
 /// For a call whose arguments only the driver checks.
 fn passed_on(error: driver::Error) -> Refusal {

@@ -23,14 +23,8 @@ impl Holdings {
     /// All of the transfer must fit, so that one which is refused has touched nothing.
     fn end(&self, transfer: &Transfer, piece: Piece, place: Place) -> Result<End, Stop> {
         let Place { buffer, at, .. } = place;
-        let bytes = transfer.extent(place);
-        let bytes =
-            bytes.ok_or_else(|| Stop::bad_value("a copy or fill has an impossible pitch"))?;
-        let outside = |what| {
-            Stop::bad_value(format!(
-                "a copy or fill of {bytes} bytes at {at:#x} is not within {what}"
-            ))
-        };
+        let bytes = transfer.checked_extent(place)?;
+        let outside = |what| Stop::outside(at, bytes, what);
         if buffer == Place::DEVICE {
             let end =
                 self.spans.locate(at, bytes).map(|at| End::Device(at + piece.offset_in(place)));

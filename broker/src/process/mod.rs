@@ -17,12 +17,12 @@ mod leg;
 mod memory;
 mod modules;
 mod portrait;
-mod queues;
+pub mod queues;
 mod stamps;
-mod stop;
+pub mod stop;
 mod symbols;
-mod table;
-mod transfer;
+pub mod table;
+pub mod transfer;
 mod waits;
 
 use std::convert::Infallible;
@@ -37,6 +37,7 @@ use gpushare_channel::{Board, Broken, Reader, Request, Rest, decode};
 use gpushare_cuda_abi::driver::CUDA_ERROR_UNKNOWN;
 
 pub use self::arriving::{Step, Steps};
+pub use self::calls::TEXT_IN_AN_ANSWER;
 use self::flow::Standing;
 use self::holdings::Holdings;
 use self::lanes::Lanes;
@@ -46,7 +47,7 @@ pub use self::memory::chunk_for;
 pub use self::portrait::{Files, Key, Portrait};
 use self::queues::Queues;
 use self::stop::Stop;
-pub use self::waits::{Ask, nap_since};
+pub use self::waits::{Ask, FILE_PATIENCE, nap_since};
 use crate::allowance::Taken;
 use crate::gpu::{Gpu, Pulse};
 use crate::loan::Loan;
@@ -57,14 +58,14 @@ use crate::refusal::Refusal;
 use crate::tenant::Tenant;
 
 /// Longer than the gap between a busy program's calls, so that they find the thread awake.
-const SPIN: Duration = Duration::from_micros(60);
+pub const SPIN: Duration = Duration::from_micros(60);
 /// Each look at the ring takes a cache line from the process. So while it sends without waiting, its
 /// requests are left to gather for about as long as the driver takes over one launch.
 const GATHER: Duration = Duration::from_micros(2);
-const SHORTEST_NAP: Duration = Duration::from_micros(20);
-const LONGEST_NAP: Duration = Duration::from_millis(1);
+pub const SHORTEST_NAP: Duration = Duration::from_micros(20);
+pub const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// How long an idle process keeps its spare memory and its quicker doorbell.
-const DOZE: Duration = Duration::from_millis(50);
+pub const DOZE: Duration = Duration::from_millis(50);
 /// Requests that are read between two looks at the device.
 const BATCH: usize = 64;
 

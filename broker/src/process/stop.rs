@@ -32,6 +32,10 @@ impl Stop {
         Self::Failed(Refusal::new(CUDA_ERROR_INVALID_HANDLE, line), None)
     }
 
+    pub fn outside(at: u64, bytes: u64, what: &str) -> Self {
+        Self::bad_value(format!("a copy or fill of {bytes} bytes at {at:#x} is not within {what}"))
+    }
+
     pub fn violation(Report { cause, address, .. }: Report, kernel: &str) -> Self {
         let stray = |space| {
             let what = format!("made a stray or misaligned {space} access at address {address:#x}");

@@ -97,6 +97,14 @@ impl Transfer {
         end.pitch.checked_mul(self.rows - 1)?.checked_add(self.width).filter(|_| rows_are_apart)
     }
 
+    pub fn checked_extent(&self, end: Place) -> Result<u64, Stop> {
+        self.extent(end).ok_or_else(|| Stop::bad_value("a copy or fill has an impossible pitch"))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.width.saturating_mul(self.rows)
+    }
+
     /// Whether it takes the device's own time, rather than the bus's.
     pub fn is_on_device(&self) -> bool {
         self.to.buffer == Place::DEVICE

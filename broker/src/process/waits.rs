@@ -11,7 +11,7 @@ use super::{LONGEST_NAP, Process, SHORTEST_NAP};
 use crate::gpu::Gpu;
 
 /// A file is sent before its call, so this only covers a listener that is slow to be scheduled.
-const FILE_PATIENCE: Duration = Duration::from_secs(5);
+pub const FILE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Sleeps for a small part of the time that has been waited.
 pub fn nap_since(began: Instant) {

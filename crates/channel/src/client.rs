@@ -122,10 +122,15 @@ impl Client {
         self.socket.receive_packet(&mut [0], Duration::ZERO).ok().and_then(|it| it.1).ok_or(Gone)
     }
 
+    /// Whether [`Client::answer`] would not wait.
+    pub fn is_answered(&self, call: u64) -> bool {
+        self.shared.answers.count.load(Acquire) >= call
+    }
+
     /// Waits for the answer to the call that [`Writer::calls`] counted last. There is room for one
     /// answer, so no other call may be sent meanwhile; work may.
     pub fn answer(&self, call: u64) -> Result<Answer, Gone> {
-        self.wait_until(|| self.shared.answers.count.load(Acquire) >= call)?;
+        self.wait_until(|| self.is_answered(call))?;
         let mut bytes = Vec::with_capacity(64);
         layout::load(&self.shared.answers.last, 0, &mut bytes).ok_or(Gone)?;
         decode(&bytes).ok_or(Gone)

@@ -40,6 +40,7 @@ pub struct Planner<T> {
     barrier: Option<Mark>,
     /// The resources below this are all current on a GPU that stays. None once all are.
     evacuated: Option<u32>,
+    is_paused: bool,
     now: Nanos,
 }
 
@@ -59,6 +60,7 @@ impl<T> Planner<T> {
             advanced: 0,
             barrier: None,
             evacuated: None,
+            is_paused: false,
             now: 0,
         }
     }
@@ -106,10 +108,18 @@ impl<T> Planner<T> {
         self.order.submit(Job::Run(kind, task), uses);
     }
 
+    /// Meanwhile no task or release starts, so a GPU that is leaving stays whole until it has left.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+    }
+
     /// Adds the steps that can start now. Call it after any other call, or after a batch of them.
     pub fn plan(&mut self, now: Duration, steps: &mut Vec<Step<T>>) {
         self.set_time(now);
         self.evacuate(steps);
+        if self.is_paused {
+            return;
+        }
         self.retry_placed(steps);
         while self.place_due(steps) || self.start_barrier(steps) {}
     }
