@@ -15,10 +15,13 @@ use tempfile::TempDir;
 
 use crate::probe::{PROGRAM, Probe, eventually, ok};
 
+const CPU_ONLY: &str = "--cpu-only";
+
 pub struct Machine {
     daemon: Option<Child>,
     metrics: Option<SocketAddr>,
-    spec: String,
+    /// The flag that gives the daemon its devices.
+    devices: String,
     state: TempDir,
 }
 
@@ -42,8 +45,17 @@ impl Machine {
     }
 
     pub fn simulating(spec: &str) -> Self {
+        Self::with(format!("--simulate={spec}"))
+    }
+
+    /// It has no driver, and its sandboxes run on the CPU.
+    pub fn without_gpus() -> Self {
+        Self::with(CPU_ONLY.into())
+    }
+
+    fn with(devices: String) -> Self {
         let state = tempfile::tempdir().unwrap();
-        let mut machine = Self { daemon: None, metrics: None, spec: spec.into(), state };
+        let mut machine = Self { daemon: None, metrics: None, devices, state };
         machine.start_daemon();
         machine
     }
@@ -55,7 +67,7 @@ impl Machine {
     pub fn start_daemon(&mut self) {
         let mut node = gpushare("node", self.state_dir());
         let log = fs::File::create(self.state_dir().join("log")).unwrap();
-        node.args(["--metrics=127.0.0.1:0", "--simulate", &self.spec]);
+        node.args(["--metrics=127.0.0.1:0", &self.devices]);
         node.stdout(Stdio::piped()).stderr(log);
         let daemon = self.daemon.insert(node.spawn().unwrap());
         let mut lines = BufReader::new(daemon.stdout.as_mut().unwrap()).lines();
@@ -108,6 +120,7 @@ impl Machine {
     /// `gpushare run` with these flags, up to its command.
     pub fn run(&self, flags: &str) -> Command {
         let mut run = gpushare("run", self.state_dir());
+        run.args((self.devices == CPU_ONLY).then_some("--device=cpu"));
         run.args(flags.split_whitespace()).arg("--");
         run
     }

@@ -2,6 +2,7 @@
 
 mod api;
 mod channel;
+mod cpu;
 mod isolation;
 mod kernels;
 mod limits;

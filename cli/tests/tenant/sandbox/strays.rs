@@ -14,9 +14,12 @@ fn attempt(probe: &mut Probe, faulty: &Faulty, secrets: u64) -> (Loaded, CUresul
 }
 
 fn contained(kernels: &[Faulty], bounds: &str) {
-    let machine = Machine::new(1);
-    let mut neighbour = Neighbour::on(&machine);
-    let mut probe = sandbox(&machine, &format!("--bounds {bounds}")).first;
+    contained_on(&Machine::new(1), kernels, bounds);
+}
+
+pub fn contained_on(machine: &Machine, kernels: &[Faulty], bounds: &str) {
+    let mut neighbour = Neighbour::on(machine);
+    let mut probe = sandbox(machine, &format!("--bounds {bounds}")).first;
     probe.context();
     for faulty @ Faulty { name, harm, endings, .. } in kernels {
         let (kernel, ending) = attempt(&mut probe, faulty, neighbour.secrets);

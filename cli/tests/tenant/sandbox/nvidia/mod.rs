@@ -10,11 +10,16 @@ use super::*;
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tenant/sandbox/nvidia");
 
-/// Whether it succeeded, its output, and the lines on its error stream after the simulator's label.
+/// Whether it succeeded, its output, and the lines on its error stream but for its device's label.
 fn ending(machine: &Machine, command: &[&Path]) -> (bool, String, Vec<String>) {
     let done = machine.run("--isolation sandbox --memory 256Mi").args(command).output().unwrap();
     let [out, err] = [done.stdout, done.stderr].map(|text| String::from_utf8(text).unwrap());
-    (done.status.success(), out, err.lines().skip(1).map(String::from).collect())
+    let said = err.lines().filter(|line| !line.starts_with("gpushare: running on"));
+    (done.status.success(), out, said.map(String::from).collect())
+}
+
+fn gpu_and_cpu() -> [Machine; 2] {
+    [Machine::new(1), Machine::without_gpus()]
 }
 
 fn program(machine: &Machine, toolkit: Toolkit, source: &str, flags: &str) -> PathBuf {
@@ -39,27 +44,31 @@ fn cases(machine: &Machine, program: &Path) -> Vec<String> {
 
 #[test]
 fn programs_from_both_compilers_give_checked_results() {
-    let machine = Machine::new(1);
+    let machines = gpu_and_cpu();
     for (toolkit, flags) in [
         (Toolkit::Cuda12, "-cudart shared"),
         (Toolkit::Cuda13, "-cudart shared -arch=sm_90 -G --default-stream per-thread"),
     ] {
-        let program = program(&machine, toolkit, "program.cu", flags);
+        let program = program(&machines[0], toolkit, "program.cu", flags);
         let printed = "hello from thread 0 of kernel 42\npassed\n";
-        assert_eq!(ending(&machine, &[&program]), (true, printed.into(), vec![]), "{toolkit:?}");
+        for machine in &machines {
+            assert_eq!(ending(machine, &[&program]), (true, printed.into(), vec![]), "{toolkit:?}");
+        }
         assert_eq!(obstacles(&program), [""; 0]);
     }
 }
 
 #[test]
 fn what_courses_teach_of_kernels_works() {
-    let machine = Machine::new(1);
+    let machines = gpu_and_cpu();
     for toolkit in Toolkit::ALL {
-        let program = program(&machine, toolkit, "kernels.cu", "-cudart shared -arch=sm_80");
-        let cases = cases(&machine, &program);
+        let program = program(&machines[0], toolkit, "kernels.cu", "-cudart shared -arch=sm_80");
+        let cases = cases(&machines[0], &program);
         assert!(cases.len() > 5, "{cases:?}");
-        for case in cases {
-            let (passed, out, said) = ending(&machine, &[&program, Path::new(&case)]);
+        for (case, machine) in
+            cases.iter().flat_map(|case| machines.each_ref().map(|it| (case, it)))
+        {
+            let (passed, out, said) = ending(machine, &[&program, Path::new(&case)]);
             assert!(passed && out == "passed\n", "{case}: {out} {said:?}");
             let lines = usize::from(case.contains("assertion"));
             assert!(
@@ -72,9 +81,11 @@ fn what_courses_teach_of_kernels_works() {
 
 #[test]
 fn thrust_sorts_transforms_and_reduces() {
-    let machine = Machine::new(1);
-    let program = program(&machine, Toolkit::Cuda13, "thrust.cu", "-cudart shared -arch=sm_80");
-    assert_eq!(ending(&machine, &[&program]), (true, "199990000 -19999\n".into(), vec![]));
+    let machines = gpu_and_cpu();
+    let program = program(&machines[0], Toolkit::Cuda13, "thrust.cu", "-cudart shared -arch=sm_80");
+    for machine in &machines {
+        assert_eq!(ending(machine, &[&program]), (true, "199990000 -19999\n".into(), vec![]));
+    }
 }
 
 #[test]
