@@ -1,5 +1,6 @@
 //! Every check, by name. `docs/simulator.md` gives the claim and the source of each.
 
+mod broker;
 mod capture;
 mod copies;
 mod health;
@@ -78,6 +79,10 @@ pub const CHECKS: &[(&str, Check)] = &[
     ("loading-waits", neighbours::loading_waits),
     ("unregistering-waits", neighbours::unregistering_waits),
     ("printf-comes-at-synchronising", neighbours::printf_comes_at_synchronising),
+    ("printf-is-whole", broker::printf_is_whole),
+    ("brokers-context-fits", broker::context_fits),
+    ("first-launch-does-not-wait", broker::first_launch_does_not_wait),
+    ("urgent-copies-pass-full-queues", broker::urgent_copies_pass_full_queues),
     ("kernels-run-back-to-back", time::kernels_run_back_to_back),
     ("turns-cut-into-kernels", time::turns_cut_into_kernels),
     ("events-count-other-turns", time::events_count_other_turns),

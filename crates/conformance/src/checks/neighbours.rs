@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
 
@@ -13,11 +13,11 @@ use super::memory::create_physical_on;
 use crate::Finding;
 use crate::gpu::{Gpu, KERNELS, MIB, Spinner, eventually, judge, launch};
 
-const HARDWARE_QUEUES: usize = 32;
-const SAY: &str = concat!(include_str!("../say.ptx"), "\0");
+pub const HARDWARE_QUEUES: usize = 32;
+pub const SAY: &str = concat!(include_str!("../say.ptx"), "\0");
 
 /// Opens the GPU with the broker's settings.
-fn open() -> Finding<Gpu> {
+pub fn open() -> Finding<Gpu> {
     // SAFETY: the only other thread is asleep, and reads no variable.
     unsafe {
         std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", HARDWARE_QUEUES.to_string());
@@ -26,11 +26,11 @@ fn open() -> Finding<Gpu> {
     Gpu::open()
 }
 
-fn new_stream(priority: i32) -> Finding<u64> {
+pub fn new_stream(priority: i32) -> Finding<u64> {
     Ok(get!(cuStreamCreateWithPriority(CU_STREAM_NON_BLOCKING, priority)))
 }
 
-fn finishes(stream: u64) -> Finding<()> {
+pub fn finishes(stream: u64) -> Finding<()> {
     eventually("the stream is idle", || Ok(code!(cuStreamQuery(stream)) == CUDA_SUCCESS)).map(drop)
 }
 
@@ -41,6 +41,36 @@ fn memory_file(bytes: u64) -> Finding<File> {
     // SAFETY: the descriptor is new, and nothing else owns it.
     let file = unsafe { File::from_raw_fd(descriptor) };
     file.set_len(bytes).map(|()| file).map_err(|error| error.to_string())
+}
+
+/// What C writes to `stdout`, until it is dropped.
+pub struct Stdout {
+    file: File,
+    own: OwnedFd,
+}
+
+impl Stdout {
+    pub fn capture() -> Finding<Self> {
+        let own = io::stdout().as_fd().try_clone_to_owned().map_err(|error| error.to_string())?;
+        let file = memory_file(0)?;
+        // SAFETY: both descriptors are open.
+        unsafe { libc::dup2(file.as_raw_fd(), libc::STDOUT_FILENO) };
+        Ok(Self { file, own })
+    }
+
+    pub fn text(&self) -> Finding {
+        // SAFETY: a null stream flushes all of C's.
+        unsafe { libc::fflush(null_mut()) };
+        let path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        std::fs::read_to_string(path).map_err(|error| error.to_string())
+    }
+}
+
+impl Drop for Stdout {
+    fn drop(&mut self) {
+        // SAFETY: both descriptors are open.
+        unsafe { libc::dup2(self.own.as_raw_fd(), libc::STDOUT_FILENO) };
+    }
 }
 
 pub fn streams_overlap() -> Finding {
@@ -155,31 +185,21 @@ pub fn unregistering_waits() -> Finding {
 }
 
 pub fn printf_comes_at_synchronising() -> Finding {
-    let (gpu, other, file) = (open()?, new_stream(0)?, memory_file(0)?);
+    let (gpu, other) = (open()?, new_stream(0)?);
     let say = get!(cuModuleGetFunction(get!(cuModuleLoadData(SAY)), c"say"));
     let event = get!(cuEventCreate(CU_EVENT_DISABLE_TIMING));
-    let own = io::stdout().as_fd().try_clone_to_owned().map_err(|error| error.to_string())?;
-    // SAFETY: both descriptors are open.
-    let redirect = |to| unsafe { libc::dup2(to, libc::STDOUT_FILENO) };
-    let written = || {
-        // SAFETY: a null stream flushes all of C's.
-        unsafe { libc::fflush(null_mut()) };
-        file.metadata().map(|file| file.len()).map_err(|error| error.to_string())
-    };
-    let mut bytes = [0; 2];
-    redirect(file.as_raw_fd());
+    let (stdout, mut bytes) = (Stdout::capture()?, [0; 2]);
     let printed = gpu.spin(gpu.stream).and_then(|spinner| {
         spinner.outlasts("printing", || {
             launch(say, other, 0)?;
             call!(cuEventRecord(event, other));
             finishes(other)?;
-            bytes[0] = written()?;
+            bytes[0] = stdout.text()?.len();
             call!(cuEventSynchronize(event));
-            bytes[1] = written()?;
+            bytes[1] = stdout.text()?.len();
             Ok(())
         })
     });
-    redirect(own.as_raw_fd());
     let seen = format!("{}; bytes after a query and after synchronising: {bytes:?}", printed?);
     judge(bytes == [0, 6], seen)
 }

@@ -17,7 +17,16 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
     ("kernel spin ran for over", &["streams-overlap"]),
     // While a load waits, so does the copy that would end the kernel.
     ("cuModuleLoadData returned 702", &["loading-waits"]),
-    ("bytes of stack", &["stack-limit"]),
+    (
+        "bytes of stack",
+        &[
+            "stack-limit",
+            "printf-is-whole",
+            "brokers-context-fits",
+            "first-launch-does-not-wait",
+            "urgent-copies-pass-full-queues",
+        ],
+    ),
     ("no textures, surfaces or arrays", &["array-memory"]),
     ("no host memory that kernels reach", &["registration-ends-with-context"]),
     ("graphs cannot allocate", &["graph-memory"]),
