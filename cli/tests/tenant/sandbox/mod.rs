@@ -3,6 +3,7 @@
 mod api;
 mod channel;
 mod cpu;
+mod handover;
 mod isolation;
 mod kernels;
 mod limits;
