@@ -36,7 +36,7 @@ impl Process {
         match &errand.verdict {
             None => _ = errand.reply.send(self.describe(&errand)),
             Some(verdict) if verdict.try_recv() == Err(TryRecvError::Disconnected) => {}
-            Some(verdict) if self.lanes.is_empty() => self.hold_still(&errand, verdict)?,
+            Some(_) if self.lanes.is_empty() => self.hold_still(errand)?,
             Some(_) => self.errand = Some(errand),
         }
         Ok(())
@@ -55,13 +55,13 @@ impl Process {
         self.errand.is_some() && !may_be_awaited()
     }
 
-    fn hold_still(&mut self, errand: &Errand, verdict: &Receiver<()>) -> Result<(), Stop> {
+    fn hold_still(&mut self, errand: Errand) -> Result<(), Stop> {
         self.ask = None;
         self.report(false);
         self.set_idle();
         let (still_since, is_quiet) = (clock(), self.board.suspend());
         let passed = self.reader.take_file();
-        let described = self.describe(errand).and_then(|(portrait, mut files)| {
+        let described = self.describe(&errand).and_then(|(portrait, mut files)| {
             ensure!(is_quiet, "one of its processes keeps the broker from reading its socket");
             let snapshot = Some(self.snapshot(still_since)?);
             files.insert(Key::Work(self.id), sealed_file(&self.queues.pack())?);
@@ -69,9 +69,11 @@ impl Process {
             files.extend(passed.map(|file| (Key::Passed(self.id), file)));
             Ok((Portrait { snapshot, ..portrait }, files))
         });
-        let _ = errand.reply.send(described);
+        let Errand { reply, verdict, .. } = errand;
+        let _ = reply.send(described);
+        drop(reply);
         self.pulse.rest();
-        if verdict.recv().is_ok() {
+        if verdict.is_some_and(|verdict| verdict.recv().is_ok()) {
             return Err(Stop::HungUp);
         }
         self.board.claim(passed);

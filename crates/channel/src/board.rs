@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::thread::futex;
 
 use crate::SharedMemory;
-use crate::layout::{self, AWAKE, LINE_WORDS, Layout, Mapped};
+use crate::layout::{self, AWAKE, DOZING, LINE_WORDS, Layout, Mapped, NAPPING};
 use crate::limits::LONGEST_MESSAGE;
 
 /// How long the listener has to finish with a packet, when the channel is to be handed over.
@@ -240,7 +240,10 @@ impl Board {
     pub fn nudge(&self) {
         let inbox = self.inbox();
         if inbox.custody == Custody::Ours {
-            self.shared.asleep.store(AWAKE, SeqCst);
+            // A sleeper would sleep on, and its process would take it to be awake.
+            for rest in [NAPPING, DOZING] {
+                let _ = self.shared.asleep.compare_exchange(rest, AWAKE, SeqCst, SeqCst);
+            }
             drop(inbox);
             let _ = futex::wake(&self.shared.asleep, futex::Flags::empty(), i32::MAX as u32);
         }
