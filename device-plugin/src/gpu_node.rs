@@ -1,4 +1,4 @@
-//! This node's GpuNode: we own its spec, and the operator its status.
+//! This node's GpuNode: we own its spec, the operator its status, and administrators its cordon.
 
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub fn describe(gpus: &[Gpu], driver_version: &str, simulated: bool, slots: u32)
         links: Vec::new(),
         fault: None,
         sandboxes: None,
-        moves: false,
+        moves: true,
     };
     let gpus = gpus.iter().map(describe).collect();
     GpuNodeSpec { driver_version: driver_version.into(), simulated, gpus, ..no_gpus() }
@@ -52,7 +52,7 @@ pub fn no_gpus() -> GpuNodeSpec {
 pub struct Publisher {
     wanted: watch::Sender<Wanted>,
     /// What the API server is known to hold.
-    stored: watch::Receiver<Option<GpuNodeSpec>>,
+    stored: watch::Receiver<Option<GpuNode>>,
 }
 
 #[derive(Default)]
@@ -92,6 +92,10 @@ impl Publisher {
         self.wanted.send_modify(|wanted| wanted.warnings = Some(warnings));
     }
 
+    pub fn stored(&self) -> watch::Receiver<Option<GpuNode>> {
+        self.stored.clone()
+    }
+
     /// No pod is to be evicted for a finding that nobody keeps up to date. And the next plugin may be
     /// too old to know that it must refuse sandboxes here.
     pub async fn withdraw(mut self) {
@@ -100,14 +104,14 @@ impl Publisher {
             gpus.for_each(|gpu| gpu.sandboxes = None);
         });
         let mut pods = self.wanted.borrow().pods.clone();
-        pods.retain(|pod| pod.shrunk_at_revision.is_some());
+        pods.retain(|pod| pod.shrunk_at_revision.is_some() || pod.moved.is_some());
         pods.iter_mut().for_each(|pod| (pod.breach, pod.breach_seconds) = (None, 0));
         self.report(pods);
-        let is_clear = |spec: &GpuNodeSpec| {
+        let is_clear = |GpuNode { spec, .. }: &GpuNode| {
             spec.pods.iter().all(|pod| pod.breach.is_none())
                 && spec.gpus.iter().all(|gpu| gpu.sandboxes.is_none())
         };
-        timeout(LAST_WORD, self.stored.wait_for(|spec| spec.as_ref().is_none_or(is_clear)))
+        timeout(LAST_WORD, self.stored.wait_for(|node| node.as_ref().is_none_or(is_clear)))
             .await
             .ok();
     }
@@ -117,7 +121,7 @@ async fn keep(
     client: Client,
     node: String,
     mut wanted: watch::Receiver<Wanted>,
-    stored: watch::Sender<Option<GpuNodeSpec>>,
+    stored: watch::Sender<Option<GpuNode>>,
 ) {
     let ours = Config::default().fields(&format!("metadata.name={node}"));
     let mut events = watcher(Api::<GpuNode>::all(client.clone()), ours).default_backoff().boxed();
@@ -126,10 +130,10 @@ async fn keep(
     loop {
         tokio::select! {
             Some(event) = events.next() => match event {
-                Ok(Event::Apply(seen)) => drop(stored.send_replace(Some(seen.spec))),
+                Ok(Event::Apply(seen)) => drop(stored.send_replace(Some(seen))),
                 Ok(Event::Delete(_)) => drop(stored.send_replace(None)),
                 Ok(Event::Init) => listed = None,
-                Ok(Event::InitApply(seen)) => listed = Some(seen.spec),
+                Ok(Event::InitApply(seen)) => listed = Some(seen),
                 Ok(Event::InitDone) => {
                     stored.send_replace(listed.take());
                     is_known = true;
@@ -139,8 +143,9 @@ async fn keep(
             Ok(()) = wanted.changed() => {}
             () = tokio::time::sleep(RETRY), if failed => {}
         }
-        let spec = wanted.borrow().spec(stored.borrow().as_ref());
-        let spec = spec.filter(|spec| is_known && stored.borrow().as_ref() != Some(spec));
+        let held = stored.borrow().as_ref().map(|node| node.spec.clone());
+        let spec = wanted.borrow().spec(held.as_ref());
+        let spec = spec.filter(|spec| is_known && held.as_ref() != Some(spec));
         failed = false;
         if let Some(spec) = spec
             && let Err(error) = write(&client, &node, spec).await

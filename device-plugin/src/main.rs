@@ -16,6 +16,7 @@ mod incidents;
 mod injection;
 mod kubelet;
 mod liveness;
+mod moves;
 mod offer;
 mod options;
 mod other_plugin;
@@ -119,12 +120,13 @@ async fn serve(options: Arc<Options>) -> Result<()> {
     let (health, conditions) = watch::channel(node.conditions());
     node.watch_health(Node::HEALTH_PERIOD, move |now| drop(health.send_replace(now.into())))?;
 
-    let gpus = gpu_node::describe(
+    let mut gpus = gpu_node::describe(
         node.gpus(),
         &version,
         options.simulate.is_some(),
         options.slots_per_gpu,
     );
+    gpus.cpu_bytes = options.cpu_memory;
     let slots = gpus.gpus.iter().map(|gpu| gpu.slots).sum();
     timeout(FIRST_LOOK, other.wait_for(|other| *other != OtherPlugin::Unknown)).await.ok();
     let kubelet_dir = &options.kubelet_dir;
@@ -143,6 +145,7 @@ async fn serve(options: Arc<Options>) -> Result<()> {
         failed = offer.keep(offered) => failed.context("cannot offer slots"),
         failed = keep_broker => failed.context("cannot offer the broker its GPUs"),
         failed = incidents::tell(client, &options.node_name, node, pods.clone()) => failed.context("cannot follow the sandboxes"),
+        failed = offer::keep_clear(node, publisher.stored(), other.clone()) => failed.context("cannot follow the cordon"),
         failed = offer::keep_gpus(gpus, conditions, other, sandboxes.subscribe(), &publisher) => failed.context("cannot watch the GPUs"),
         failed = tenants.clone().follow_pods() => failed.context("cannot follow the pods"),
         failed = overstays::end(pods.clone(), inherited) => failed.context("cannot end deleted pods"),
@@ -162,7 +165,7 @@ fn start_daemon(
 ) -> Result<(Tenants, Option<Broker>)> {
     let libraries = Libraries::install(&options.state_dir, &[])?;
     let injection = Injection::new(driver, devices.driver_version(), &Shims::from(&libraries));
-    let node = Node::start(&options.state_dir, devices)?;
+    let node = Node::start(&options.state_dir, devices.with_cpu(options.cpu_memory.unwrap_or_default()))?;
     let specs = SpecDir::open(&options.cdi_dir)?;
     let broker = match options.sandboxes() {
         Some(how) => {

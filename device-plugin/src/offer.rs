@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpushare_api::names::fault;
-use gpushare_api::{GpuNodeSpec, Problem, Sandboxes};
-use gpushare_node::{Condition, Fault};
+use gpushare_api::{GpuNode, GpuNodeSpec, Problem, Sandboxes};
+use gpushare_node::{Condition, Fault, Node};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::warn;
@@ -43,6 +43,25 @@ pub async fn keep_gpus(
             changed = conditions.changed() => changed?,
             changed = other.changed() => changed?,
             changed = sandboxes.changed() => changed?,
+        }
+    }
+}
+
+/// Keeps elastic sandboxes off the GPUs that are cordoned, or are another plugin's.
+pub async fn keep_clear(
+    node: &Node,
+    mut stored: watch::Receiver<Option<GpuNode>>,
+    mut other: watch::Receiver<OtherPlugin>,
+) -> Result<()> {
+    loop {
+        let cordon = stored.borrow_and_update().as_ref().map(|it| it.cordon().gpus);
+        node.keep_clear(&match *other.borrow_and_update() {
+            OtherPlugin::Advertises(_) => node.gpus().iter().map(|gpu| gpu.uuid).collect(),
+            _ => cordon.unwrap_or_default(),
+        });
+        tokio::select! {
+            changed = stored.changed() => changed?,
+            changed = other.changed() => changed?,
         }
     }
 }

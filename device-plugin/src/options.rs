@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Args, Parser, value_parser};
 use gpushare_api::Sandboxes;
+use gpushare_units::Bytes;
 
 /// gpushare's device plugin: gives each pod on this node the share of a GPU that it was granted.
 #[derive(Parser)]
@@ -63,6 +64,10 @@ pub struct Options {
     /// Let sandboxes and other pods be on one GPU at once
     #[arg(long, requires = "sandboxes")]
     mix_isolations: bool,
+
+    /// Let sandboxes be moved to the node's CPUs, where they may hold this much memory in all
+    #[arg(long, value_name = "SIZE", requires = "sandboxes", value_parser = Bytes::parse_quota)]
+    pub cpu_memory: Option<Bytes>,
 }
 
 impl Options {
@@ -93,6 +98,7 @@ mod tests {
             ("--slots-per-gpu=1001", "'--slots-per-gpu <COUNT>': 1001 is not in 1..=1000"),
             ("--state-dir=state", "'--state-dir <DIR>': write an absolute path"),
             ("--driver-root=nvidia", "'--driver-root <DIR>': write an absolute path"),
+            ("--sandboxes --cpu-memory=4096", "'--cpu-memory <SIZE>': 4096 has no unit"),
             ("--simulate=h100 --driver-root=/", "cannot be used with '--driver-root <DIR>'"),
         ] {
             let line = format!("plugin serve --node-name=a {flags}");

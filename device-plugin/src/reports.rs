@@ -1,4 +1,4 @@
-//! What the node has to tell of its pods: shrinks that are done, and the audit's findings.
+//! What the node has to tell of its pods: shrinks and moves that are done, and the audit's findings.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use crate::gpu_node::Publisher;
+use crate::moves::{self, Moves};
 use crate::pods::{LivePod, LivePods, Pods, tenant_among};
 use crate::shrinks::{self, Shrinks};
 use crate::tenants::Tenants;
@@ -34,6 +35,7 @@ pub async fn keep(mut live: LivePods, tenants: Arc<Tenants>, publisher: &Publish
 #[derive(Default)]
 struct Findings {
     shrinks: Shrinks,
+    moves: Moves,
     audit: Audit,
     audited: Option<Instant>,
     breaches: BTreeMap<String, Breach>,
@@ -42,6 +44,7 @@ struct Findings {
 impl Findings {
     /// Returns how soon to come back, if no pod changes first.
     fn renew(&mut self, pods: &Pods, tenants: &Tenants) -> Duration {
+        let is_moving = self.moves.look(pods, tenants);
         let is_shrinking = self.shrinks.look(pods, tenants);
         if self.audited.is_none_or(|at| at.elapsed() >= Audit::PERIOD) {
             self.audited = Some(Instant::now());
@@ -50,6 +53,7 @@ impl Findings {
         let since_audit = self.audited.map_or(Duration::ZERO, |at| at.elapsed());
         match (pods.is_empty(), is_shrinking) {
             (true, _) => Audit::IDLE_PERIOD,
+            _ if is_moving => moves::PERIOD,
             (false, true) => shrinks::PERIOD,
             (false, false) => Audit::PERIOD.saturating_sub(since_audit),
         }
@@ -78,10 +82,11 @@ impl Findings {
         let breach = self.breaches.get(uid).map(problem);
         let lasted = self.breaches.get(uid).map(|found| self.audit.lasted(uid, found));
         let shrunk_at_revision = self.shrinks.done_at_revision(uid);
-        (breach.is_some() || shrunk_at_revision.is_some()).then(|| PodReport {
+        let moved = self.moves.report(uid);
+        (breach.is_some() || shrunk_at_revision.is_some() || moved.is_some()).then(|| PodReport {
             uid: uid.into(),
             shrunk_at_revision,
-            moved: None,
+            moved,
             breach,
             breach_seconds: lasted.map_or(0, |lasted| coarse(lasted.as_secs())),
         })

@@ -1,18 +1,21 @@
 //! A pod's life on this node: admitted to the daemon and given a spec before its container starts,
-//! resized as its grant changes, and released when it ends. The daemon and the CDI directory are the only state.
+//! resized and moved as its grant changes, and released when it ends. The daemon and the CDI directory are the only state.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::ErrorKind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use gpushare_api::pod::Granted;
 use gpushare_node::{Error, Libraries, Node};
-use gpushare_units::{Grant, Isolation};
+use gpushare_units::{GpuUuid, Grant, Isolation};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::cdi::{Name, SpecDir};
+use crate::cdi::{self, Name, SpecDir};
 use crate::injection::Injection;
 use crate::kubelet::{Allocation, PreStart};
 use crate::pods::{LivePod, LivePods, Pods};
@@ -25,6 +28,17 @@ const LAST_EXIT: Duration = Duration::from_secs(10);
 const EXIT_POLL: Duration = Duration::from_millis(20);
 /// How soon a change that failed is tried again, if no pod changes first.
 const RETRY: Duration = Duration::from_secs(2);
+/// In a pod's directory, so that it goes with the pod: the revision of the last move that was tried.
+const MOVE_MARK: &str = "move";
+
+/// What a plugin is to do about a move that it has not seen before.
+pub enum Attempt {
+    /// The pod has not started, and will do so on the target.
+    Needless,
+    First,
+    /// The last plugin took it up, and may have told the operator that it failed.
+    Earlier,
+}
 
 pub struct Tenants {
     node: Node,
@@ -89,6 +103,25 @@ impl Tenants {
     pub fn has_started(&self, uid: &str) -> bool {
         let _changing = self.lock();
         self.node.tenants().iter().any(|tenant| tenant == uid)
+    }
+
+    /// Notes on disk that the move which `revision` of the pod's grant orders is being tried.
+    pub fn attempt_move(&self, uid: &str, revision: u64, to: GpuUuid) -> Result<Attempt> {
+        let _changing = self.lock();
+        let Some(held) = self.node.grant(uid) else {
+            ensure!(!self.node.tenants().iter().any(|it| it == uid), "the daemon does not serve it");
+            return Ok(Attempt::Needless);
+        };
+        let mark = self.node.admit(uid, &held)?.join(MOVE_MARK);
+        let tried = match fs::read_to_string(&mark) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            read => read.with_context(|| format!("cannot read {}", mark.display()))?.parse().ok(),
+        };
+        if tried >= Some(revision) || held.gpus.contains(&to) {
+            return Ok(Attempt::Earlier);
+        }
+        cdi::replace(&mark, revision.to_string().as_bytes())?;
+        Ok(Attempt::First)
     }
 
     /// Resizes and releases tenants as their pods change.
@@ -182,8 +215,11 @@ impl Tenants {
         let mut changed = Vec::new();
         for (uid, pod) in pods {
             match (self.node.grant(uid), &pod.granted) {
-                (Some(held), Ok(new)) if held != new.grant => {
-                    changed.push((growth(&held, &new.grant), uid, &new.grant));
+                (Some(held), Ok(new)) => {
+                    // While it moves, it is on either device.
+                    let gpus = if new.moving.is_some() { &held.gpus } else { &new.grant.gpus };
+                    let grant = Grant { gpus: gpus.clone(), ..new.grant.clone() };
+                    changed.extend((grant != held).then(|| (growth(&held, &grant), uid, grant)));
                 }
                 (Some(_), Err(cause)) => {
                     failed.insert(uid.clone(), format!("pod {pod} keeps its grant: {cause}"));
@@ -195,7 +231,7 @@ impl Tenants {
         changed.sort_by_key(|&(growth, ..)| growth);
         for (_, uid, grant) in changed {
             let pod = &pods[uid];
-            if let Err(error) = self.node.admit(uid, grant) {
+            if let Err(error) = self.node.admit(uid, &grant) {
                 failed.insert(uid.clone(), format!("pod {pod} keeps its grant for now: {error}"));
             } else {
                 info!(%pod, uid, memory = %grant.memory, compute = ?grant.compute, "resized");
@@ -217,7 +253,7 @@ impl Tenants {
                     )
                 })?;
                 let granted = pod.granted.as_ref().map_err(|cause| anyhow!("{cause}"));
-                let grant = granted.and_then(|granted| self.admit(uid, &granted.grant, names));
+                let grant = granted.and_then(|granted| self.admit(uid, granted, names));
                 let grant = grant.with_context(|| format!("pod {pod} gets no GPU"))?;
                 self.node.introduce(uid, || pod.owner());
                 info!(%pod, uid, memory = %grant.memory, gpus = ?grant.gpus, "admitted");
@@ -229,8 +265,10 @@ impl Tenants {
     }
 
     /// Returns the grant in force, which is an earlier one while a resize is refused.
-    fn admit(&self, uid: &str, grant: &Grant, names: &[Name]) -> Result<Grant> {
-        let grant = self.node.grant(uid).unwrap_or_else(|| grant.clone());
+    fn admit(&self, uid: &str, granted: &Granted, names: &[Name]) -> Result<Grant> {
+        let Granted { grant, moving, .. } = granted;
+        let gpus = moving.map_or_else(|| grant.gpus.clone(), |it| it.applied_to(&grant.gpus));
+        let grant = self.node.grant(uid).unwrap_or_else(|| Grant { gpus, ..grant.clone() });
         let dir = self.node.admit(uid, &grant)?;
         let granted = self.node.gpus().iter().filter(|gpu| grant.gpus.contains(&gpu.uuid));
         let edits = match grant.isolation() {

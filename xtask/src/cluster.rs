@@ -174,6 +174,7 @@ fn install_chart(product: &Image) -> Result<()> {
         format!("scheduler.image.repository={}/kube-scheduler", images::REGISTRY),
         format!("simulate={GPUS_OF_A_NODE}"),
         "audit.gracePeriod=5s".into(),
+        "sandbox.cpuMemory=2Gi".into(),
     ];
     let mut helm = on_network();
     helm.args(["helm", "upgrade", "--install", "gpushare"]).arg(workspace().join(chart::FOLDER));

@@ -51,6 +51,12 @@ spec:
             {{- if .Values.sandbox.mixWithProcess }}
             - --mix-isolations
             {{- end }}
+            {{- with .Values.sandbox.cpuMemory }}
+            {{- if not (regexMatch "^[1-9][0-9]{0,5}[MG]i$" (toString .)) }}
+              {{- fail (printf "sandbox.cpuMemory is %v; write a whole number and Mi or Gi, such as 8Gi, or leave it empty" .) }}
+            {{- end }}
+            - --cpu-memory={{ . }}
+            {{- end }}
             {{- end }}
             {{- if .Values.simulate }}
             - --simulate={{ .Values.simulate }}

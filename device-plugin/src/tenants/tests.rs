@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gpushare_api::GpuShareSpec;
+use gpushare_api::moving::{Cause, Move};
 use gpushare_api::pod::{Granted, Request, grant_annotation, granted_annotation};
 use gpushare_node::Devices;
 use gpushare_protocol::{Channel, Ledger, Page, Purpose, Reply};
@@ -18,6 +19,7 @@ use super::*;
 use crate::cdi::Spec;
 use crate::driver::fake::FakeNode;
 use crate::injection::tests::injection;
+use crate::moves::Moves;
 use crate::pods::Index;
 use crate::shrinks::Shrinks;
 
@@ -423,4 +425,49 @@ async fn a_sandboxs_spec_has_no_device_and_goes_with_its_pod() {
     plugin.run(&pod("p", &plugin.grant(0, 79))).await.unwrap();
     assert_ne!(plugin.spec("p").container_edits.device_nodes, []);
     assert_eq!(plugin.held(), ["p"]);
+}
+
+impl Plugin {
+    /// A sandbox on GPU 0, whose grant orders a move.
+    fn moving(&self, to: GpuUuid, revision: u64) -> Granted {
+        let spec = GpuShareSpec { isolation: "Sandbox".into(), ..GpuShareSpec::of("1Gi") };
+        let grant = spec.request().unwrap().granted_on(self.grant(0, 1).gpus);
+        let moving = Some(Move { from: grant.gpus[0], to, cause: Cause::Asked });
+        Granted { revision, moving, ..grant.into() }
+    }
+
+    /// Whether the pod has arrived and why, by a new plugin's word.
+    fn moved(&self, uid: &str) -> (bool, String) {
+        let (mut moves, pods) = (Moves::default(), self.tenants.pods.borrow().clone().unwrap());
+        assert!((0..5).any(|_| !moves.look(&pods, &self.tenants)));
+        moves.report(uid).map(|report| (report.arrived, report.message)).unwrap()
+    }
+}
+
+#[tokio::test]
+async fn a_pod_that_is_moved_before_its_start_starts_on_the_target() {
+    let mut plugin = Plugin::new();
+    let target = plugin.grant(1, 1).gpus;
+    plugin.regrant("s", plugin.moving(target[0], 1));
+    assert!(plugin.moved("s").0);
+    plugin.pre_start("s").await.unwrap();
+    assert_eq!((plugin.held(), plugin.tenants.node.grant("s").unwrap().gpus), (vec!["s".into()], target));
+    assert!(plugin.moved("s").0);
+}
+
+#[tokio::test]
+async fn a_move_that_one_plugin_has_failed_is_not_tried_by_the_next_until_it_is_ordered_anew() {
+    let mut plugin = Plugin::new();
+    let order = plugin.moving(GpuUuid::CPU, 1);
+    plugin.run(&pod("s", &order.grant)).await.unwrap();
+    plugin.regrant("s", order.clone());
+    let refusal = plugin.moved("s");
+    assert!(!refusal.0 && refusal.1.contains("CPU"), "{refusal:?}");
+
+    let mut plugin = plugin.restart();
+    plugin.list([]);
+    plugin.regrant("s", order.clone());
+    assert_eq!(plugin.moved("s"), (false, "its node's plugin restarted meanwhile".into()));
+    plugin.regrant("s", Granted { revision: 3, ..order });
+    assert_eq!(plugin.moved("s"), refusal);
 }

@@ -11,6 +11,7 @@ mod jobs;
 mod local;
 mod manifests;
 mod memory;
+mod moves;
 mod operator;
 mod placement;
 mod preemption;

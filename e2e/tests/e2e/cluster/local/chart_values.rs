@@ -18,6 +18,7 @@ fn a_misspelt_value_is_named_and_not_dropped() {
         ("devicePlugin.slotsPerGPU=8", "'slotsPerGPU' not allowed"),
         ("operator.resources.limit.cpu=1", "'limit' not allowed"),
         ("operator.logLevel=verbose", "'error', 'warn', 'info', 'debug'"),
+        ("sandbox.cpuMemory=8", "write a whole number and Mi or Gi"),
         ("devicePlugin.slotsPerGpu=many", "write a whole number from 1 to 1000"),
     ] {
         let rendered = render(values);

@@ -58,12 +58,12 @@ fn slots_become(wanted: &str) {
     });
 }
 
-fn restart_plugin() {
-    let plugin = &plugins_on(NODE)[0]["metadata"];
+pub fn restart_plugin(node: &str) {
+    let plugin = &plugins_on(node)[0]["metadata"];
     kubectl(&["delete", "pod", text(&plugin["name"]), "-n", text(&plugin["namespace"])], "")
         .success();
-    wait_for_plugin(NODE);
-    let plugin = &plugins_on(NODE)[0];
+    wait_for_plugin(node);
+    let plugin = &plugins_on(node)[0];
     let probe =
         plugin["spec"]["containers"][0]["livenessProbe"]["exec"]["command"].as_array().unwrap();
     let exec = [
@@ -101,7 +101,7 @@ fn a_fatal_xid_stops_placement_and_is_told_to_pods_until_the_gpu_is_reset() {
     let generation = || get(&["gpunode", NODE])["metadata"]["generation"].as_u64().unwrap();
     let before = generation();
     on_node(NODE, &format!("touch {STATE}/lib/old-shim.so")).success();
-    restart_plugin();
+    restart_plugin(NODE);
     await_brokers();
     assert_eq!(generation(), before + 2);
     on_node(NODE, &format!("test ! -e {STATE}/lib/old-shim.so")).success();

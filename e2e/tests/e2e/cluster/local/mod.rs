@@ -7,6 +7,7 @@ mod health;
 mod leaks;
 mod lifecycle;
 mod monitoring;
+mod moves;
 mod node_driver;
 mod node_state;
 mod prometheus;

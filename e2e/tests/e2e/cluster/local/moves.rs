@@ -1,0 +1,79 @@
+//! A move that fails, one that outlasts those who began it, and the CPU.
+
+use gpushare_e2e::manifest::pod;
+use gpushare_e2e::{Namespace, Process, get, kubectl, on_node};
+use serde_json::json;
+
+use super::health::restart_plugin;
+use super::release::{SYSTEM, await_brokers, leader, pod_on};
+use crate::cluster::cli;
+use crate::cluster::device_plugin::text;
+use crate::cluster::gpus::{await_event, gpu_of};
+use crate::cluster::moves::{Pair, await_gpu};
+use crate::cluster::sandbox::share;
+use crate::cluster::workload::{COMPUTE, assert_computing};
+
+/// The broker's processes, which stand still until this is dropped.
+struct Frozen(Process);
+
+impl Frozen {
+    fn new(node: &str) -> Self {
+        let frozen = Self(Process::of(&pod_on(node, "broker").unwrap(), "broker").unwrap());
+        frozen.signal("STOP").unwrap();
+        frozen
+    }
+
+    fn signal(&self, name: &str) -> Result<String, String> {
+        self.0.run(&format!("kill -s {name} $pid $(cat /proc/$pid/task/*/children)"))
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        _ = self.signal("CONT");
+    }
+}
+
+#[test]
+fn a_sandbox_computes_through_a_failed_move_restarts_in_the_midst_of_one_and_the_cpu() {
+    let (namespace, pair) = (Namespace::exclusive("move-faults"), Pair::find());
+    let node = &*pair.node.name;
+    await_brokers();
+    let spec = json!({"compute": {"limitPercent": 20}, "sandbox": {"kernelTimeout": "60s"}});
+    namespace.apply(&[share("s", spec), pair.node.pin(pod("busy", "s", COMPUTE))]);
+    let busy = namespace.pod("busy");
+    assert_computing(&busy);
+    let first = &*gpu_of(&busy);
+    let second = pair.other(first);
+
+    let index = usize::from(second == pair.uuids[1]);
+    let file = format!("/var/lib/gpushare/simulated/simgpu{index}.fail");
+    on_node(node, &format!("echo '1 cuMemCreate 2' > {file}")).success();
+    let outcome = cli::run(&namespace, &format!("move busy --to {second}"));
+    on_node(node, &format!("rm -f {file} {file}ed")).success();
+    let complaint = outcome.failure();
+    assert!(complaint.contains("was not moved: it stays on GPU"), "{complaint}");
+    await_event(&namespace, "busy", "GpuMoveFailed");
+    pair.await_granted(first, [1, 0]);
+    assert_computing(&busy);
+
+    let frozen = Frozen::new(node);
+    namespace.kubectl(&["annotate", "pod", "busy", &format!("gpushare.dev/move={second}")]).success();
+    pair.await_granted(first, [1, 1]);
+    let leader = leader().unwrap()["metadata"]["name"].take();
+    kubectl(&["delete", "pod", text(&leader), SYSTEM, "--wait=false"], "").success();
+    restart_plugin(node);
+    drop(frozen);
+    await_gpu(&busy, second);
+    pair.await_granted(second, [1, 0]);
+    assert_computing(&busy);
+
+    await_brokers();
+    cli::run(&namespace, "move busy --to cpu").success();
+    pair.await_granted(first, [0, 0]);
+    assert_eq!(get(&["gpunode", node])["status"]["cpuGrantedBytes"], 1 << 30);
+    assert_computing(&busy);
+    cli::run(&namespace, &format!("move busy --to {first}")).success();
+    pair.await_granted(first, [1, 0]);
+    assert_computing(&busy);
+}
