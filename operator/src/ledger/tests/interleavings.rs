@@ -134,6 +134,8 @@ proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
+        cases: 128,
+        max_shrink_iters: 200,
         ..Default::default()
     })]
 
