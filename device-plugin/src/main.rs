@@ -165,7 +165,8 @@ fn start_daemon(
 ) -> Result<(Tenants, Option<Broker>)> {
     let libraries = Libraries::install(&options.state_dir, &[])?;
     let injection = Injection::new(driver, devices.driver_version(), &Shims::from(&libraries));
-    let node = Node::start(&options.state_dir, devices.with_cpu(options.cpu_memory.unwrap_or_default()))?;
+    let node =
+        Node::start(&options.state_dir, devices.with_cpu(options.cpu_memory.unwrap_or_default()))?;
     let specs = SpecDir::open(&options.cdi_dir)?;
     let broker = match options.sandboxes() {
         Some(how) => {

@@ -22,8 +22,12 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Moves(BTreeMap<String, (u64, State)>);
 
 enum State {
-    New { has_warned: bool },
-    ToBegin { since: Instant },
+    New {
+        has_warned: bool,
+    },
+    ToBegin {
+        since: Instant,
+    },
     /// By this plugin or the last.
     Begun,
     Ended(Result<String, String>),
@@ -42,14 +46,17 @@ impl Moves {
         for (uid, pod) in pods {
             let Ok(granted) = &pod.granted else { continue };
             let (Some(moving), revision) = (granted.moving, granted.revision) else { continue };
-            let before = known.remove(uid).filter(|&(at, _)| at == revision).map(|(_, state)| state);
+            let before =
+                known.remove(uid).filter(|&(at, _)| at == revision).map(|(_, state)| state);
             let was_over = matches!(before, Some(State::Ended(_)));
             let state = before.unwrap_or(State::New { has_warned: false });
             let state = state.advance(tenants, uid, revision, moving);
             let Move { from, to, .. } = moving;
             match &state {
                 State::Ended(Ok(how)) if !was_over => info!(%pod, uid, %from, %to, "moved: {how}"),
-                State::Ended(Err(why)) if !was_over => warn!(%pod, uid, %from, %to, "not moved: {why}"),
+                State::Ended(Err(why)) if !was_over => {
+                    warn!(%pod, uid, %from, %to, "not moved: {why}")
+                }
                 _ => {}
             }
             self.0.insert(uid.clone(), (revision, state));
@@ -73,11 +80,13 @@ impl State {
                 }
             },
             // Placement has kept the isolations apart, where they must be.
-            Self::ToBegin { since } => match node.begin_move(uid, Some(moving.from), moving.to, true) {
-                Ok(()) => Self::Begun,
-                Err(error) if may_pass(&error) && since.elapsed() < PATIENCE => self,
-                Err(error) => Self::Ended(Err(error.to_string())),
-            },
+            Self::ToBegin { since } => {
+                match node.begin_move(uid, Some(moving.from), moving.to, true) {
+                    Ok(()) => Self::Begun,
+                    Err(error) if may_pass(&error) && since.elapsed() < PATIENCE => self,
+                    Err(error) => Self::Ended(Err(error.to_string())),
+                }
+            }
             Self::Begun => outcome(node, uid, moving).map_or(Self::Begun, Self::Ended),
             Self::Ended(_) => self,
         }
@@ -86,7 +95,14 @@ impl State {
 
 fn may_pass(error: &Error) -> bool {
     use Error::{Moving, NoCompute, NoMemory, NoMemoryForBroker, TooManySandboxes};
-    matches!(error, Moving { .. } | NoMemory { .. } | NoMemoryForBroker { .. } | NoCompute { .. } | TooManySandboxes(_))
+    matches!(
+        error,
+        Moving { .. }
+            | NoMemory { .. }
+            | NoMemoryForBroker { .. }
+            | NoCompute { .. }
+            | TooManySandboxes(_)
+    )
 }
 
 fn outcome(node: &Node, uid: &str, moving: Move) -> Option<Result<String, String>> {
@@ -107,6 +123,8 @@ fn describe(moved: Moved) -> String {
     let route = if is_peer_to_peer { "peer to peer" } else { "through the host" };
     match moved == Moved::default() {
         true => "it was not paused".into(),
-        false => format!("{bytes} was copied {route}, and it was paused for {} ms", paused.as_millis()),
+        false => {
+            format!("{bytes} was copied {route}, and it was paused for {} ms", paused.as_millis())
+        }
     }
 }

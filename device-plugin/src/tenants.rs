@@ -109,7 +109,10 @@ impl Tenants {
     pub fn attempt_move(&self, uid: &str, revision: u64, to: GpuUuid) -> Result<Attempt> {
         let _changing = self.lock();
         let Some(held) = self.node.grant(uid) else {
-            ensure!(!self.node.tenants().iter().any(|it| it == uid), "the daemon does not serve it");
+            ensure!(
+                !self.node.tenants().iter().any(|it| it == uid),
+                "the daemon does not serve it"
+            );
             return Ok(Attempt::Needless);
         };
         let mark = self.node.admit(uid, &held)?.join(MOVE_MARK);

@@ -1,6 +1,7 @@
 //! `gpushare move`.
 
 pub mod desk;
+mod pod;
 
 use std::time::Duration;
 
@@ -31,7 +32,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<()> {
     match arguments.place.target(false)? {
         Target::Local(local) => of_command(&local, arguments),
-        Target::Cluster(_) => bail!("only this machine's sandboxes can be moved; pass --local"),
+        Target::Cluster(cluster) => pod::run(&cluster, arguments),
     }
 }
 

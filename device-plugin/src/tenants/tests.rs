@@ -451,7 +451,10 @@ async fn a_pod_that_is_moved_before_its_start_starts_on_the_target() {
     plugin.regrant("s", plugin.moving(target[0], 1));
     assert!(plugin.moved("s").0);
     plugin.pre_start("s").await.unwrap();
-    assert_eq!((plugin.held(), plugin.tenants.node.grant("s").unwrap().gpus), (vec!["s".into()], target));
+    assert_eq!(
+        (plugin.held(), plugin.tenants.node.grant("s").unwrap().gpus),
+        (vec!["s".into()], target)
+    );
     assert!(plugin.moved("s").0);
 }
 

@@ -33,7 +33,8 @@ impl Pair {
         let rest = self.node.gpus[2..].iter().map(|gpu| text(&gpu["uuid"]));
         let gpus = Vec::from_iter(rest.chain(gpus.iter().copied())).join(",");
         let annotation = format!("gpushare.dev/cordon={gpus}");
-        kubectl(&["annotate", "--overwrite", "gpunode", &self.node.name, &annotation], "").success();
+        kubectl(&["annotate", "--overwrite", "gpunode", &self.node.name, &annotation], "")
+            .success();
     }
 
     fn await_status(&self, what: &str, holds: impl Fn(&Value) -> bool) {
@@ -50,7 +51,8 @@ impl Pair {
                 let mut gpus = node["status"]["gpus"].as_array()?.iter();
                 Some(gpus.find(|it| it["uuid"] == uuid)?["grantedBytes"].as_u64()? / GIB)
             };
-            [gpu, self.other(gpu)].map(granted) == gibibytes.map(Some) && node["spec"]["pods"].is_null()
+            [gpu, self.other(gpu)].map(granted) == gibibytes.map(Some)
+                && node["spec"]["pods"].is_null()
         });
     }
 
@@ -58,7 +60,9 @@ impl Pair {
         self.await_status("the condition Drained", |node| {
             let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
             conditions.any(|it| {
-                it["type"] == "Drained" && it["status"] == status && text(&it["message"]).contains(words)
+                it["type"] == "Drained"
+                    && it["status"] == status
+                    && text(&it["message"]).contains(words)
             })
         });
     }
@@ -86,7 +90,12 @@ fn a_busy_sandbox_moves_when_asked_off_a_cordon_and_in_place_of_a_preemption() {
     let (namespace, pair) = (Namespace::exclusive("moves"), Pair::find());
     let on_node = |name, share, script| pair.node.pin(pod(name, share, script));
     let most = pair.node.gibibytes() - 2;
-    namespace.apply(&[sized("small", 2), sized("larger", 3), sized("most", most), on_node("busy", "small", COMPUTE)]);
+    namespace.apply(&[
+        sized("small", 2),
+        sized("larger", 3),
+        sized("most", most),
+        on_node("busy", "small", COMPUTE),
+    ]);
     let busy = namespace.pod("busy");
     assert_computing(&busy);
     let first = &*gpu_of(&busy);
@@ -117,7 +126,9 @@ fn a_busy_sandbox_moves_when_asked_off_a_cordon_and_in_place_of_a_preemption() {
         let index = &pair.node.gpus[usize::from(second == pair.uuids[1])]["index"];
         !node["status"].to_string().contains(&format!("GPU {index}"))
     });
-    namespace.kubectl(&["annotate", "pod", "late", &format!("gpushare.dev/move={second}")]).success();
+    namespace
+        .kubectl(&["annotate", "pod", "late", &format!("gpushare.dev/move={second}")])
+        .success();
     pair.await_granted(first, [2, 3]);
     let mut urgent = on_node("urgent", "most", "sleep inf");
     urgent["spec"]["priorityClassName"] = priority_class(1)["metadata"]["name"].take();
@@ -126,7 +137,8 @@ fn a_busy_sandbox_moves_when_asked_off_a_cordon_and_in_place_of_a_preemption() {
     pair.await_granted(first, [most, 5]);
     assert_computing(&busy);
     let events = namespace.kubectl(&["events"]).success();
-    for words in ["as was asked", "is cordoned", "to make room for a waiting pod", "GpuMoveRefused"] {
+    for words in ["as was asked", "is cordoned", "to make room for a waiting pod", "GpuMoveRefused"]
+    {
         assert!(events.contains(words) && !events.contains("Preempted"), "{events}");
     }
     kubectl(&["delete", "priorityclasses", "--selector=gpushare-e2e"], "").success();
@@ -148,16 +160,26 @@ fn a_virtual_gpu_holds_two_gpus_and_its_program_sees_one() {
 fn only_an_administrator_may_ask_for_a_move_and_only_of_a_sandbox() {
     let namespace = Namespace::new("move-rights");
     let mut copy = gated_pod("copy", "s");
-    copy["metadata"]["annotations"] = json!({"gpushare.dev/move": "cpu", "gpushare.dev/move-status": "x"});
-    namespace.apply(&[manifest::share("s", json!({"memory": "1Gi"})), pod("p", "s", "sleep inf"), copy]);
-    assert!(!namespace.pod("copy").get()["metadata"]["annotations"]["gpushare.dev/move"].is_string());
-    namespace.kubectl(&["create", "rolebinding", "owner", "--clusterrole=admin", "--user=owner"]).success();
+    copy["metadata"]["annotations"] =
+        json!({"gpushare.dev/move": "cpu", "gpushare.dev/move-status": "x"});
+    namespace.apply(&[
+        manifest::share("s", json!({"memory": "1Gi"})),
+        pod("p", "s", "sleep inf"),
+        copy,
+    ]);
+    assert!(
+        !namespace.pod("copy").get()["metadata"]["annotations"]["gpushare.dev/move"].is_string()
+    );
+    namespace
+        .kubectl(&["create", "rolebinding", "owner", "--clusterrole=admin", "--user=owner"])
+        .success();
     gpu_of(&namespace.pod("p"));
     eventually("the owner to be refused by the policy", || {
         let complaint = cli::run(&namespace, "move p --to 0 --as owner").failure();
         complaint.contains("ask an administrator").then_some(()).ok_or(complaint)
     });
-    let complaint = namespace.kubectl(&["annotate", "pod", "p", "gpushare.dev/move-status=x"]).failure();
+    let complaint =
+        namespace.kubectl(&["annotate", "pod", "p", "gpushare.dev/move-status=x"]).failure();
     assert!(complaint.contains("cannot be added, changed or removed"), "{complaint}");
     let complaint = cli::run(&namespace, "move p --to 0").failure();
     assert!(complaint.contains("only a sandbox can move"), "{complaint}");

@@ -58,7 +58,9 @@ fn a_sandbox_computes_through_a_failed_move_restarts_in_the_midst_of_one_and_the
     assert_computing(&busy);
 
     let frozen = Frozen::new(node);
-    namespace.kubectl(&["annotate", "pod", "busy", &format!("gpushare.dev/move={second}")]).success();
+    namespace
+        .kubectl(&["annotate", "pod", "busy", &format!("gpushare.dev/move={second}")])
+        .success();
     pair.await_granted(first, [1, 1]);
     let leader = leader().unwrap()["metadata"]["name"].take();
     kubectl(&["delete", "pod", text(&leader), SYSTEM, "--wait=false"], "").success();
