@@ -195,12 +195,12 @@ async fn a_grant_that_cannot_be_obeyed_is_refused_and_leaves_nothing() {
     unplaced.metadata.annotations = None;
     let mut inflated = pod("a", &plugin.grant(0, 4));
     inflated.metadata = pod("a", &plugin.grant(0, 5)).metadata;
-    let elsewhere = Grant { gpus: vec![GpuUuid([0; 16])], ..plugin.grant(0, 4) };
+    let elsewhere = Grant { gpus: vec![GpuUuid([7; 16])], ..plugin.grant(0, 4) };
 
     for (pod, message) in [
         (unplaced, "it has no gpushare.dev/grant annotation"),
         (inflated, "charged for 4294967296 gpushare.dev/memory but its grant needs 5368709120"),
-        (pod("a", &elsewhere), "GPU-00000000-0000-0000-0000-000000000000"),
+        (pod("a", &elsewhere), "GPU-07070707-0707-0707-0707-070707070707"),
     ] {
         let error = plugin.run(&pod).await.unwrap_err();
         assert!(
