@@ -10,9 +10,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let level = [Level::Memory, Level::Contained][pick(0)];
     let mode = [Mode::Mask, Mode::Check][pick(1)];
     let refused = [Refused::Drop, Refused::Keep][pick(2)];
+    let counts_starts = pick(3) == 1;
     if gpushare_ptx::parse(text).is_ok() {
         let _ = verify(text, level);
-        if let Ok(fenced) = fence(text, Options { mode, level, refused }) {
+        if let Ok(fenced) = fence(text, Options { mode, level, refused, counts_starts }) {
             let _ = verify(&fenced.ptx, level);
         }
     }
