@@ -24,6 +24,19 @@ fn shares(tenants: &[(impl AsRef<str>, u64)]) -> Vec<f64> {
 }
 
 #[test]
+fn another_tenant_is_a_rival_while_it_runs_and_for_a_tenth_of_a_second() {
+    let (mut overlap, [borrower, owner]) = (Overlap::default(), [1, 2]);
+    [borrower, owner].into_iter().for_each(|it| overlap.set_tenant(ms(0), it, compute("0")));
+    overlap.leave(ms(0), borrower, 10).unwrap();
+    assert!(!overlap.has_rival(ms(1), borrower));
+    overlap.leave(ms(1), owner, 20).unwrap();
+    overlap.report(ms(1), 20, Demand { running: true, waiting: false });
+    assert!(overlap.has_rival(ms(5000), borrower));
+    overlap.report(ms(5000), 20, Demand::default());
+    assert_eq!([5099, 5101].map(|at| overlap.has_rival(ms(at), borrower)), [true, false]);
+}
+
+#[test]
 fn a_limit_holds_alone_whatever_the_kernels_length() {
     for limit in [1, 25, 90, 100] {
         for kernel in [20, 20_000] {

@@ -1,6 +1,7 @@
 //! Both ends of a channel, in one process.
 #![allow(unsafe_code)]
 
+mod custody;
 mod descriptors;
 mod hostile;
 mod messages;

@@ -121,3 +121,24 @@ fn a_pragma_that_the_verifier_would_reject_is_dropped() {
     let text = r#".pragma "used_bytes_mask 15"; .pragma "nounroll now"; --- st.global.u32 [a], x;"#;
     assert!(!contained(&module(text), Mode::Mask).contains(".pragma"));
 }
+
+#[test]
+fn a_functions_address_is_one_number_in_code_and_in_initial_values() {
+    let text = module(
+        ".func one() { ret; } .func two() { ret; }
+        .global .u64 table[2] = {one, two}; .global .u8 second[2] = {0xFF(two), 0xFF000000(two)};
+        --- mov.u64 b, two; st.global.u64 [a], b; ld.global.u64 b, [a+8];
+        { shape: .callprototype _ (); call b, (), shape; }",
+    );
+    let ptx = contained(&text, Mode::Mask);
+    let lines = |word: &str| Vec::from_iter(ptx.lines().filter(|line| line.contains(word)));
+    let numbers = |line: &str| {
+        let words = line.split_once('{').map_or(line, |it| it.1).split([' ', ',', '}', ';', '\t']);
+        Vec::from_iter(words.filter_map(|word| word.parse::<u64>().ok()))
+    };
+    let [one, two] = numbers(lines("table[")[0])[..] else { panic!("{ptx}") };
+    assert!(one != two && one > 0, "{ptx}");
+    assert_eq!(numbers(lines("second[")[0]), [two & 0xff, two >> 24]);
+    let moved = Vec::from_iter(lines("mov.u64").into_iter().flat_map(numbers));
+    assert_eq!([one, two].map(|it| moved.iter().filter(|&&n| n == it).count()), [1, 2], "{ptx}");
+}
