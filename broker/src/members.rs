@@ -34,6 +34,8 @@ pub struct Member {
 pub enum Whereabouts {
     #[default]
     Here,
+    /// Here, since its last move failed for this cause.
+    Stayed(String),
     Leaving,
     /// A new process waits to hear where the others are.
     Undecided,
@@ -103,8 +105,16 @@ impl Members {
     /// False if they are not simply here.
     pub fn begin_leaving(&self) -> bool {
         let mut state = lock(&self.state);
-        let is_here = state.gone_by().is_none() && matches!(state.whereabouts, Whereabouts::Here);
+        let is_here = state.gone_by().is_none()
+            && matches!(state.whereabouts, Whereabouts::Here | Whereabouts::Stayed(_));
         is_here.then(|| state.whereabouts = Whereabouts::Leaving).is_some()
+    }
+
+    pub fn why_they_stayed(&self) -> Option<String> {
+        match &lock(&self.state).whereabouts {
+            Whereabouts::Stayed(cause) => Some(cause.clone()),
+            _ => None,
+        }
     }
 
     /// Keeps new processes waiting, if all that are in are `ready`.

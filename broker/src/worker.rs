@@ -70,6 +70,10 @@ impl Servant for Worker {
                 let tenant = self.tenant(&name).context("it has no sandbox of that name")?;
                 moving::depart(tenant, Line::new(socket()?))?
             }
+            Order::Departure { name } => {
+                let cause = self.tenant(&name).and_then(|it| it.members.why_they_stayed());
+                return Ok(Answer::Arrival(cause.map_or(Arrival::Pending, Arrival::Failed)));
+            }
             Order::Arrival { name } => return Ok(Answer::Arrival(self.arrivals.of(&name))),
             Order::Release { name } => {
                 return Ok(Answer::Counts(Vec::from_iter(self.release(&name))));

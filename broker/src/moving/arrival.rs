@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use gpushare_broker_api::{Arrival, MOST_SANDBOXES, Moved};
 use gpushare_budget::ProcessId;
-use gpushare_channel::{Board, Reader};
+use gpushare_channel::{Board, Reader, SharedMemory};
 use gpushare_units::Bytes;
 
 use super::clock;
@@ -151,8 +151,8 @@ impl Incoming {
         }
         for portrait in portraits {
             if !self.processes.contains_key(&portrait.id) {
-                let guest = self.seat(portrait.id, &mut files)?;
-                self.processes.insert(portrait.id, guest);
+                let guest = self.seat(portrait, &mut files)?;
+                self.processes.extend(guest.map(|guest| (portrait.id, guest)));
             }
         }
         self.take_step(portraits, Step::Shrink)?;
@@ -162,10 +162,16 @@ impl Incoming {
         })
     }
 
-    fn seat(&self, id: ProcessId, files: &mut Files) -> anyhow::Result<Guest> {
+    /// `None` for a process that has ended since its portrait.
+    fn seat(&self, portrait: &Portrait, files: &mut Files) -> anyhow::Result<Option<Guest>> {
         let mut take = |key| files.remove(&key).ok_or_else(out_of_turn);
-        let (socket, memory) = (take(Key::Socket(id))?, take(Key::Channel(id))?);
-        let reader = Reader::new(socket.into(), &memory).context("cannot map a channel")?;
+        let (socket, memory) = (take(Key::Socket(portrait.id))?, take(Key::Channel(portrait.id))?);
+        let reader = match Reader::new(socket.into(), &memory) {
+            Err(_) if portrait.snapshot.is_none() && !SharedMemory::is_whole(&memory) => {
+                return Ok(None);
+            }
+            reader => reader.context("cannot map a channel")?,
+        };
         let board = reader.board().clone();
         board.suspend();
         let ((steps, their_steps), (their_answers, answers)) = (mpsc::channel(), mpsc::channel());
@@ -174,7 +180,7 @@ impl Incoming {
             reader,
             Steps { steps: their_steps, answers: their_answers },
         )?;
-        Ok(Guest { steps, answers, board })
+        Ok(Some(Guest { steps, answers, board }))
     }
 
     fn take_step(
@@ -183,7 +189,8 @@ impl Incoming {
         mut step: impl FnMut(Arc<Portrait>) -> Step,
     ) -> anyhow::Result<()> {
         for portrait in portraits {
-            let _ = self.processes[&portrait.id].steps.send(step(portrait.clone()));
+            let _ =
+                self.processes.get(&portrait.id).map(|it| it.steps.send(step(portrait.clone())));
         }
         self.processes.values().try_for_each(|guest| {
             loop {

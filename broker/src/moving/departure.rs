@@ -22,6 +22,9 @@ const PREPARING: Duration = Duration::from_secs(300);
 /// Preparing is repeated while it finds new modules, which are slow to make ready, up to this often.
 const ROUNDS: usize = 3;
 
+/// A process that holds still waits at least this long for the sandbox's others.
+const LEAST_STILLNESS: Duration = Duration::from_secs(1);
+
 struct Departure {
     tenant: Arc<Tenant>,
     line: Arc<Line>,
@@ -43,7 +46,7 @@ pub fn depart(tenant: Arc<Tenant>, line: Line) -> anyhow::Result<()> {
         Departure { tenant, line, is_linked: false, sent, verdicts, bounce: None, pulse }.run();
     };
     let spawned = thread::Builder::new().name("departure".into()).spawn(run);
-    spawned.inspect_err(|_| members.members.settle(Whereabouts::Here))?;
+    spawned.inspect_err(|error| members.members.settle(Whereabouts::Stayed(error.to_string())))?;
     Ok(())
 }
 
@@ -59,7 +62,7 @@ impl Departure {
             }
             Err(cause) => {
                 drop(verdicts);
-                self.tenant.members.settle(Whereabouts::Here);
+                self.tenant.members.settle(Whereabouts::Stayed(format!("{cause:#}")));
                 self.line.give_up(&cause);
                 tracing::warn!("sandbox {name} stays here: {cause:#}");
             }
@@ -110,11 +113,15 @@ impl Departure {
                 verdict
             });
             let (sent, reply) = (self.sent.clone(), reply.clone());
-            member.send(Errand { sent, exports_chunks: self.is_linked, reply, verdict });
+            // A process that runs could free a chunk, which the target would keep past the quota.
+            let exports_chunks = self.is_linked && holds_still;
+            member.send(Errand { sent, exports_chunks, reply, verdict });
         }
         drop(reply);
         // A call can wait for any kernel on the GPU, and for the compiler.
-        let deadline = Instant::now() + self.tenant.gpu.longest_wait();
+        let mut deadline = Instant::now() + self.tenant.gpu.longest_wait();
+        // Another's kernel may be waiting for a process that holds still.
+        let stillness = (self.tenant.sandbox.kernel_timeout.get() / 2).max(LEAST_STILLNESS);
         let (mut portraits, mut files) = (Vec::new(), Files::new());
         loop {
             match replies.recv_timeout(PROMPTLY / 50) {
@@ -122,9 +129,14 @@ impl Departure {
                     let (portrait, its_files) = described?;
                     portraits.push(portrait);
                     files.extend(its_files);
+                    if holds_still {
+                        deadline = deadline.min(Instant::now() + stillness);
+                    }
                 }
                 Err(RecvTimeoutError::Disconnected) => return Ok((portraits, files)),
-                Err(_) if Instant::now() > deadline => bail!("its work never comes to a stop"),
+                Err(_) if Instant::now() > deadline => {
+                    bail!("its processes do not all come to a stop")
+                }
                 Err(_) => ensure!(self.line.is_open(), "the other device's broker has given up"),
             }
         }

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use anyhow::Context;
 use gpushare_budget::ProcessId;
 
 use super::bounce::{Bounce, SLOT_BYTES, SLOTS};
@@ -16,14 +17,11 @@ use crate::process::{Files, Key, Portrait};
 /// Queued at once. The source hears of progress between two such batches.
 const CHUNKS_IN_A_BATCH: usize = 32;
 
-/// Of the chunk that is mirrored at each address.
-type Numbers = BTreeMap<u64, u64>;
-
 pub struct Intake {
     gpu: &'static Gpu,
     line: Arc<Line>,
     /// `None` once memory comes through the host.
-    mirrors: Option<BTreeMap<ProcessId, (Mirror, Numbers)>>,
+    mirrors: Option<BTreeMap<ProcessId, Mirror>>,
     bounce: Option<Bounce>,
     pulse: Pulse,
 }
@@ -49,7 +47,8 @@ impl Intake {
 
     pub fn prepare(&mut self, portraits: &[Arc<Portrait>], files: &Files) -> anyhow::Result<()> {
         self.pulse.beat();
-        if let Err(error) = portraits.iter().try_for_each(|it| self.mirror(it, files)) {
+        let mut still = portraits.iter().filter(|portrait| portrait.snapshot.is_some());
+        if let Err(error) = still.try_for_each(|it| self.mirror(it, files)) {
             tracing::warn!("a move goes through the host's memory: {error:#}");
             self.mirrors = None;
         }
@@ -66,24 +65,13 @@ impl Intake {
         let (Some(mirrors), Some(layout)) = (&mut self.mirrors, portrait.layout) else {
             return Ok(());
         };
-        let (mut mirror, mut numbers) = match mirrors.remove(&portrait.id) {
-            Some(known) => known,
-            None => {
-                let window = layout.window().ok_or_else(out_of_turn)?;
-                (Mirror::new(window.heap(), layout.chunk)?, BTreeMap::new())
-            }
-        };
+        let mut mirror =
+            Mirror::new(layout.window().ok_or_else(out_of_turn)?.heap(), layout.chunk)?;
         for &(start, number) in &portrait.chunks {
-            if numbers.insert(start, number) != Some(number) {
-                let file = files.get(&Key::Chunk(number));
-                let file =
-                    file.ok_or_else(|| anyhow::anyhow!("the source cannot share its own"))?;
-                // SAFETY: nothing is copied until all is prepared.
-                unsafe { mirror.forget(start..start + 1) };
-                mirror.import(start, file)?;
-            }
+            let file = files.get(&Key::Chunk(number)).context("the source cannot share its own")?;
+            mirror.import(start, file)?;
         }
-        mirrors.insert(portrait.id, (mirror, numbers));
+        mirrors.insert(portrait.id, mirror);
         Ok(())
     }
 
@@ -109,8 +97,7 @@ impl Intake {
     }
 
     unsafe fn pull(&mut self, id: ProcessId, starts: &[u64], bytes: u64) -> anyhow::Result<()> {
-        let (mirror, _) =
-            self.mirrors.as_ref().and_then(|it| it.get(&id)).ok_or_else(out_of_turn)?;
+        let mirror = self.mirrors.as_ref().and_then(|it| it.get(&id)).ok_or_else(out_of_turn)?;
         let stream = self.gpu.streams.borrow()?;
         for batch in starts.chunks(CHUNKS_IN_A_BATCH) {
             self.pulse.beat();

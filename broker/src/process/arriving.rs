@@ -9,14 +9,18 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 
+use gpushare_channel::{SharedMemory, decode};
 use gpushare_cuda_abi::driver::{CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED};
 use gpushare_heap::block_of;
+use gpushare_units::GpuUuid;
 
 use super::Process;
 use super::portrait::{Files, Key, ModulePortrait, Portrait, Snapshot};
 use super::stamps::Stamps;
 use super::stop::{Stop, Trouble};
+use crate::door::Host;
 use crate::driver::call;
+use crate::fit::fits;
 use crate::refusal::Refusal;
 
 pub enum Step {
@@ -79,6 +83,8 @@ impl Process {
         }
         let is_gone = |handle: &u32, number: &mut u64| portrait.pinned.get(handle) != Some(number);
         for (handle, _) in made.pinned.extract_if(.., is_gone) {
+            // We may have touched its pages after the source had emptied it.
+            self.holdings.pinned.get_mut(handle).into_iter().for_each(|it| it.loan.is_ours = true);
             self.unpin(handle)?;
         }
         if let Some(bound) = &mut self.holdings.bound {
@@ -93,11 +99,19 @@ impl Process {
         mut files: Files,
         made: &mut Made,
     ) -> Result<(), Trouble> {
+        self.check_fit(portrait)?;
         for (&handle, &number) in &portrait.pinned {
-            if made.pinned.insert(handle, number).is_none() {
-                let pinned = self.adopt_pinned(take(&mut files, Key::Pinned(number))?)?;
-                self.holdings.pinned.put(handle, pinned);
+            if made.pinned.contains_key(&handle) {
+                continue;
             }
+            let file = take(&mut files, Key::Pinned(number))?;
+            match self.adopt_pinned(file.try_clone().map_err(|it| refusal(it.to_string()))?) {
+                Ok(buffer) => self.holdings.pinned.put(handle, buffer),
+                // The process runs, and has freed it since.
+                Err(_) if portrait.snapshot.is_none() && !SharedMemory::is_whole(&file) => continue,
+                Err(trouble) => return Err(trouble),
+            }
+            made.pinned.insert(handle, number);
         }
         if let Some(layout) = portrait.layout {
             if self.holdings.bound.is_none() {
@@ -123,14 +137,26 @@ impl Process {
         Ok(())
     }
 
+    /// The CPU runs code for any GPU, and a process that starts there is judged kernel by kernel.
+    fn check_fit(&mut self, portrait: &Portrait) -> Result<(), Refusal> {
+        let told = decode(&portrait.told).ok_or(Refusal::silent(CUDA_ERROR_INVALID_VALUE))?;
+        let (own, told) = (self.tenant.device(), self.told.insert(told));
+        match [own.uuid, told.uuid].contains(&GpuUuid::CPU.0) {
+            true => Ok(()),
+            false => fits(&own, told).map_err(|cause| refusal(cause.to_string())),
+        }
+    }
+
     fn lay_out(&mut self, portrait: &Portrait) -> Result<(), Trouble> {
         let blocks = portrait.allocations.iter().map(|&(at, bytes)| block_of(&(at..at + bytes)));
         let blocks = blocks.chain(portrait.modules.values().filter_map(|it| it.globals.clone()));
         let (tenant, chunks) = (self.tenant.clone(), portrait.chunks.iter().map(|chunk| chunk.0));
-        let memory = &mut self.bind()?.memory;
-        let asked = portrait.chunks.len() as u64 * memory.layout.chunk;
-        let fresh =
-            memory.take_only(&tenant, blocks, chunks).map_err(|it| self.trouble(asked, it))?;
+        let mut fresh = self.bind()?.memory.take_only(&tenant, blocks.clone(), chunks.clone());
+        if fresh.is_err() && self.reclaim()? {
+            fresh = self.bind()?.memory.take_only(&tenant, blocks, chunks);
+        }
+        let asked = portrait.chunks.len() as u64 * self.bind()?.memory.layout.chunk;
+        let fresh = fresh.map_err(|lack| self.trouble(asked, lack))?;
         self.holdings.spans.allocations = portrait.allocations.iter().copied().collect();
         // SAFETY: nothing is on the device, and an error stops the process.
         unsafe { self.bind()?.memory.back(fresh) }?;

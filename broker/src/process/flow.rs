@@ -103,7 +103,7 @@ impl Process {
     fn look_for_runaways(&mut self, now: Time) -> Result<(), Stop> {
         self.note_starts(now)?;
         let timeout = self.tenant.sandbox.kernel_timeout;
-        if let Some(kernel) = self.lanes.overdue(now, timeout.get()) {
+        if let Some(kernel) = self.lanes.overdue(now, self.time_allowed(now)) {
             return Err(Stop::timeout(&kernel.name, timeout));
         }
         self.restart_if_stuck(now);

@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use gpushare_budget::Time;
-use gpushare_channel::sealed_file;
+use gpushare_channel::{encode, sealed_file};
 
 use super::Process;
 use super::portrait::{Files, Key, Portrait, Snapshot};
 use super::stop::Stop;
+use crate::door::Host;
 use crate::driver::call;
 use crate::moving::clock;
 
@@ -37,7 +39,7 @@ impl Process {
             None => _ = errand.reply.send(self.describe(&errand)),
             Some(verdict) if verdict.try_recv() == Err(TryRecvError::Disconnected) => {}
             Some(_) if self.lanes.is_empty() => self.hold_still(errand)?,
-            Some(_) => self.errand = Some(errand),
+            Some(_) => (self.errand, self.drained_at) = (Some(errand), Some(self.gpu.now())),
         }
         Ok(())
     }
@@ -53,6 +55,13 @@ impl Process {
             }
         };
         self.errand.is_some() && !may_be_awaited()
+    }
+
+    /// For how long a kernel may run, with the time for which a move may have kept it waiting.
+    pub(super) fn time_allowed(&self, now: Time) -> Duration {
+        let timeout = self.tenant.sandbox.kernel_timeout.get();
+        let extended = timeout + timeout / 2;
+        if self.drained_at.is_some_and(|at| now < at + extended) { extended } else { timeout }
     }
 
     fn hold_still(&mut self, errand: Errand) -> Result<(), Stop> {
@@ -82,7 +91,8 @@ impl Process {
 
     fn describe(&self, errand: &Errand) -> anyhow::Result<(Portrait, Files)> {
         let (id, holdings, mut files) = (self.id, &self.holdings, Files::new());
-        let mut portrait = Portrait { id, ..Portrait::default() };
+        let told = encode(&self.told.clone().unwrap_or_else(|| self.tenant.device()));
+        let mut portrait = Portrait { id, told, ..Portrait::default() };
         let mut add = |key, file: BorrowedFd<'_>| {
             if !errand.sent.contains(&key) {
                 files.insert(key, file.try_clone_to_owned()?);
@@ -116,8 +126,9 @@ impl Process {
             portrait.chunks.push((start, chunk.number));
             let key = Key::Chunk(chunk.number);
             // Without it, the other worker asks for the bytes.
-            let is_wanted = errand.exports_chunks && !errand.sent.contains(&key);
-            files.extend(is_wanted.then(|| Some((key, chunk.physical.export().ok()?))).flatten());
+            files.extend(
+                errand.exports_chunks.then(|| Some((key, chunk.physical.export().ok()?))).flatten(),
+            );
         }
         Ok((portrait, files))
     }

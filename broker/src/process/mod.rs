@@ -32,8 +32,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use gpushare_budget::ProcessId;
-use gpushare_channel::{Board, Broken, Reader, Request, Rest, decode};
+use gpushare_budget::{ProcessId, Time};
+use gpushare_channel::{Board, Broken, Device, Reader, Request, Rest, decode};
 use gpushare_cuda_abi::driver::CUDA_ERROR_UNKNOWN;
 
 pub use self::arriving::{Step, Steps};
@@ -42,7 +42,6 @@ use self::flow::Standing;
 use self::holdings::Holdings;
 use self::lanes::Lanes;
 pub use self::leaving::Errand;
-#[allow(unused_imports)]
 pub use self::memory::chunk_for;
 pub use self::portrait::{Files, Key, Portrait};
 use self::queues::Queues;
@@ -88,6 +87,10 @@ pub struct Process {
     errands: Receiver<Errand>,
     /// One that waits for its work on the device to end.
     errand: Option<Errand>,
+    /// When it was last draining for that.
+    drained_at: Option<Time>,
+    /// The device that it started on, if that is another.
+    told: Option<Device>,
 }
 
 /// A process that has been let in, and is yet to have its thread.
@@ -124,6 +127,8 @@ impl Newcomer {
             tenant: tenant.clone(),
             errands,
             errand: None,
+            drained_at: None,
+            told: None,
         };
         // Memory must not be unmapped under running kernels, even after a mistake of ours.
         let Err(stop) =

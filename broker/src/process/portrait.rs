@@ -33,6 +33,8 @@ pub type Files = BTreeMap<Key, OwnedFd>;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Portrait {
     pub id: ProcessId,
+    /// The device that it started on, as it was encoded for its greeting.
+    pub told: Vec<u8>,
     pub layout: Option<Layout>,
     /// The start and number of each chunk that holds anything.
     pub chunks: Vec<(u64, u64)>,

@@ -75,6 +75,11 @@ pub enum Order {
     Arrival {
         name: String,
     },
+    /// Asks the sending device, after its answer to `Send`, for when the other is silent. It answers
+    /// `Failed` if it has given up, and otherwise `Pending`.
+    Departure {
+        name: String,
+    },
 
     /// As `Serve`, for one GPU's part of a virtual GPU. `grant` names that GPU alone. It carries no
     /// socket: the broker listens for the hub in the [`leg_directory`].

@@ -141,10 +141,6 @@ impl Board {
         }
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.inbox().failure.is_some()
-    }
-
     /// Whether the process has hung up or been dismissed.
     pub fn is_over(&self) -> bool {
         self.is_over.load(SeqCst)

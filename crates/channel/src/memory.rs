@@ -73,10 +73,14 @@ impl SharedMemory {
         let memory = Self::map(file, bytes as usize)?;
         // Pages beyond its end would be counted too.
         fs::ftruncate(file, bytes)?;
-        let is_whole = fs::fstat(file)?.st_blocks as u64 * 512 >= bytes;
-        (is_whole && memory.bytes.is_multiple_of(PAGE))
+        (Self::is_whole(file) && memory.bytes.is_multiple_of(PAGE))
             .then_some(memory)
             .ok_or(ErrorKind::InvalidData.into())
+    }
+
+    /// Whether a file of sealed memory has all of its pages.
+    pub fn is_whole(file: &impl AsFd) -> bool {
+        fs::fstat(file).is_ok_and(|file| file.st_blocks * 512 >= file.st_size)
     }
 
     /// Frees the pages of a file that was adopted. It reads as zeroes afterwards.

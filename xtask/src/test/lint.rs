@@ -74,6 +74,24 @@ pub fn run() -> Result<()> {
             .args(["clippy", "--locked", "--workspace", "--all-targets"])
             .args(["--", "--deny=warnings"]),
     );
+    let fuzz = ["--manifest-path", "fuzz/Cargo.toml"];
+    lint("rustfmt on fuzz", shell::cargo().args(["fmt", "--check"]).args(fuzz));
+    lint(
+        "clippy on fuzz",
+        shell::cargo()
+            .args([
+                "clippy",
+                "--locked",
+                "--all-features",
+                "--all-targets",
+                "--target-dir",
+                "target",
+            ])
+            .args(fuzz)
+            .args(["--", "--deny=warnings"])
+            // Nothing is linked, so libFuzzer need not be built.
+            .env("CUSTOM_LIBFUZZER_PATH", "libfuzzer.a"),
+    );
     ensure!(failures.is_empty(), "{} found faults", failures.join(", "));
     Ok(())
 }

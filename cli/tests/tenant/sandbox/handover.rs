@@ -81,7 +81,8 @@ fn a_busy_sandbox_goes_there_and_back_peer_to_peer_or_through_the_host() {
         for to in [to, "0", to] {
             let said = move_to(&machine, "neighbour", to).unwrap();
             assert!(said.contains(way), "{spec}: {said}");
-            neighbour.is_unharmed(&said);
+            // It answers once it has checked two more rounds.
+            assert_eq!(neighbour.program.ask("")[0], neighbour.secrets);
         }
         let mut outsider = machine.outsider();
         eventually("the first GPU is empty", || outsider.nvml_used(0) == 0);
@@ -93,20 +94,20 @@ fn each_process_keeps_its_variables_pointers_handles_and_queued_work() {
     let machine = Machine::simulating("h100:2");
     let tenant = sandbox(&machine, "--name a --memory 256Mi");
     let mut travellers = [(); 2].map(|()| Traveller::join(&tenant));
-    let mut unbound = Raw::join(&tenant);
+    let (mut unbound, mut free) = (Raw::join(&tenant), Vec::new());
     for to in ["1", "cpu", "0"] {
         travellers.iter_mut().for_each(Traveller::is_whole);
         let held = &mut travellers[0];
         let hold = held.raw.client.finished(0) + 1;
         held.raw.send(Request::Work { stream: 0, work: Work::Hold });
         (0..50).for_each(|_| held.send_launch());
-        let memory = held.raw.call(Call::MemoryInfo);
         move_to(&machine, "a", to).unwrap();
         assert_eq!(held.raw.client.finished(0), hold - 1);
-        assert_eq!(held.raw.call(Call::MemoryInfo), memory);
+        free.push(held.raw.call(Call::MemoryInfo));
         held.raw.client.release(0, hold);
     }
     travellers.iter_mut().for_each(Traveller::is_whole);
+    assert!(free.iter().all(|it| *it == free[0]), "it pays the same everywhere: {free:?}");
     unbound.computes();
     Traveller::join(&tenant).is_whole();
 }
@@ -176,7 +177,7 @@ fn a_kernel_that_waits_for_a_later_copy_gets_it_and_the_move_waits_for_the_kerne
 }
 
 #[test]
-fn processes_that_start_and_end_during_moves_are_all_served() {
+fn processes_and_pinned_buffers_come_and_go_during_moves() {
     let machine = Machine::simulating("h100:2");
     let tenant = sandbox(&machine, "--name a --memory 256Mi");
     let mut resident = Traveller::join(&tenant);
@@ -186,6 +187,9 @@ fn processes_that_start_and_end_during_moves_are_all_served() {
         });
         while !mover.is_finished() {
             Raw::join(&tenant).computes();
+            let buffer = handle(resident.raw.pin(MI as usize));
+            drop(Raw::join(&tenant));
+            resident.raw.call(Call::Unpin { buffer });
             resident.is_whole();
         }
         mover.join().unwrap().unwrap();

@@ -78,6 +78,7 @@ pub fn subject(order: &Order) -> Option<&str> {
         | Order::Receive { name, .. }
         | Order::Send { name }
         | Order::Arrival { name }
+        | Order::Departure { name }
         | Order::ServeLeg { name, .. }
         | Order::Spread { name, .. }
         | Order::Legs { name } => Some(name),
