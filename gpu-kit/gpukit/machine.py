@@ -1,6 +1,7 @@
 """The machine under test: how a check starts programs on it, with and without gpushare."""
 
 import os
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ class Machine:
         self.node: Process | None = None
         self._state = scratch / "state"
         self._deadline = 0.0
+        self._simulated_gpus = 1
 
     @contextmanager
     def check(self, seconds: float) -> Iterator[None]:
@@ -61,6 +63,24 @@ class Machine:
     def sandbox(self, command: Command, quota: int = QUOTA, *flags: str) -> Process:
         return self._run(quota, ["--isolation", "sandbox", *flags], command, {})
 
+    def gpushare(self, subcommand: str, *arguments: str) -> Process:
+        command: Command = [BIN / "gpushare", subcommand, "--state-dir", self._state]
+        return self._start([*command, *arguments], {})
+
+    def with_two_gpus(self) -> "Machine":
+        """This one, if it has them. On the simulator, another that lasts as long as the check."""
+        if not self.simulated:
+            if len(self.nvml.describe()["cards"]) < 2:
+                raise Skipped("it takes two GPUs")
+            return self
+        other = Machine(Path(tempfile.mkdtemp(dir=self.scratch)), simulated=True)
+        other.started, other._deadline, other._simulated_gpus = self.started, self._deadline, 2
+        try:
+            other._serve()
+        finally:
+            self.started += filter(None, [other.node])
+        return other
+
     @cached_property
     def nvml(self) -> Nvml:
         name = "libnvidia-ml.so.1"
@@ -94,7 +114,7 @@ class Machine:
         if self.node and self.node.running:
             return
         node: Command = [BIN / "gpushare", "node", "--state-dir", self._state]
-        simulate = ["--simulate", "h100"] if self.simulated else []
+        simulate = ["--simulate", f"h100:{self._simulated_gpus}"] if self.simulated else []
         self.node = Process([*node, *simulate], {}, self._deadline, self.scratch)
         self.node.wait_for_output("ready in")
 

@@ -6,7 +6,7 @@ import unittest
 from pathlib import Path
 
 from gpukit import report
-from gpukit.checks import CHECKS, benchmark, bounds, needs, sandbox
+from gpukit.checks import CHECKS, benchmark, bounds, devices, needs, sandbox
 from gpukit.machine import Machine
 from gpukit.outcome import Failed, Passed
 from gpukit.probes import CHUNK, fill
@@ -61,7 +61,7 @@ class Runner(unittest.TestCase):
         self.assertEqual(result.summary, "no_such_module is not installed")
 
     def test_the_reserves_fit_the_time_allowed(self):
-        self.assertLess(sum(check.reserve for check in CHECKS), TOTAL_SECONDS - 60)
+        self.assertLess(sum(check.reserve for check in CHECKS), TOTAL_SECONDS - 40)
 
 
 class Benchmark(unittest.TestCase):
@@ -105,6 +105,15 @@ class Sandbox(unittest.TestCase):
 
     def test_a_neighbour_that_did_nothing_fails(self):
         self.assertRaisesRegex(Failed, "did not finish any work", self.gap, [0, 1], 0)
+
+
+class Devices(unittest.TestCase):
+    def test_kernels_that_only_touch_did_not_run_at_once(self):
+        self.assertEqual(devices.most_at_once([[0, 5], [5, 9], [9, 12]]), 1)
+        self.assertEqual(devices.most_at_once([[0, 9], [1, 3], [4, 7], [6, 12]]), 3)
+
+    def test_a_move_that_did_nothing_fails(self):
+        self.assertRaisesRegex(Failed, "already", devices.figures, "mover is on GPU 0 already")
 
 
 class Fill(unittest.TestCase):

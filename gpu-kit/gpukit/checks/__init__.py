@@ -3,7 +3,7 @@
 from functools import partial
 
 from ..runner import Check
-from . import benchmark, bounds, driver, memory, sandbox, shares
+from . import benchmark, bounds, devices, driver, memory, sandbox, shares
 
 NATIVE = "backend:native"
 ASYNC = "backend:cudaMallocAsync"
@@ -44,5 +44,10 @@ CHECKS = [
     Check("sandbox-program", sandbox.program, limit=45, reserve=8),
     Check("sandbox-stray", sandbox.stray, limit=30, reserve=4),
     Check("sandbox-runaway", sandbox.runaway, limit=30, reserve=4),
+    Check("sandbox-vast-grid", sandbox.vast_grid, limit=30, reserve=3),
+    Check("move-to-cpu", devices.to_cpu_and_back, limit=45, reserve=5),
+    Check("graph-across-streams", devices.across_streams, limit=30, reserve=4),
+    Check("move-between-gpus", devices.between_gpus, limit=45, reserve=4),
+    Check("graph-across-gpus", devices.across_gpus, limit=30, reserve=4),
     Check("benchmark", benchmark.shares, limit=440, reserve=65),
 ]

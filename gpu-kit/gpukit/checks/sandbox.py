@@ -12,6 +12,7 @@ from . import bounds, memory, needs
 LAUNCH_TIMEOUT = 702
 KERNEL_TIMEOUT_SECONDS = 0.5
 LONGEST_STALL_SECONDS = 1
+MOST_BLOCKS = 1 << 26
 TENANTS = 4
 PAPER_PERCENT = 23
 
@@ -33,19 +34,30 @@ def stray(machine: Machine) -> Passed:
 
 def runaway(machine: Machine) -> Passed:
     neighbours = _neighbours(machine)
-    timeout = f"--kernel-timeout={1000 * KERNEL_TIMEOUT_SECONDS:g}ms"
     # On the simulator, a full device's worth of threads would take too long to start.
-    blocks = 1 if machine.simulated else 4096
-    tenant = machine.sandbox(needs.probe("runaway", blocks), GIB, timeout).finish()
-    [seen] = tenant.lines()
-    require(seen["error"] == LAUNCH_TIMEOUT, f"its wait gave {seen['error']}")
-    require(seen["seconds"] >= KERNEL_TIMEOUT_SECONDS, f"it ran for only {seen['seconds']:.2f} s")
-    require("endless" in tenant.stderr, "no line names the kernel")
+    seen = _timed_out(machine, 1 if machine.simulated else 4096)
     stall = _longest_stall(machine, neighbours)
     summary = (
         f"stopped after {seen['seconds']:.2f} s; a neighbour's longest stall was {stall:.2f} s"
     )
     return Passed(summary, {**seen, "stall_seconds": stall})
+
+
+def vast_grid(machine: Machine) -> Passed:
+    """Had it drained too slowly, the broker would have restarted, which gives another error."""
+    machine.need_hardware(f"Starting {MOST_BLOCKS} blocks")
+    seen = _timed_out(machine, MOST_BLOCKS)
+    return Passed(f"{MOST_BLOCKS} blocks were stopped after {seen['seconds']:.2f} s", seen)
+
+
+def _timed_out(machine: Machine, blocks: int) -> Facts:
+    timeout = f"--kernel-timeout={1000 * KERNEL_TIMEOUT_SECONDS:g}ms"
+    tenant = machine.sandbox(needs.probe("runaway", blocks), GIB, timeout).finish()
+    [seen] = tenant.lines()
+    require(seen["error"] == LAUNCH_TIMEOUT, f"its wait gave {seen['error']}")
+    require(seen["seconds"] >= KERNEL_TIMEOUT_SECONDS, f"it ran for only {seen['seconds']:.2f} s")
+    require("endless" in tenant.stderr, "no line names the kernel")
+    return seen
 
 
 def small_kernels(machine: Machine) -> Passed:
