@@ -1,7 +1,5 @@
 //! Sandboxes on the CPU, on a machine with no driver at all.
 
-use std::time::Instant;
-
 use super::kernels::{AIMED, DOZES, FAULTING, HANGS, SPINS};
 use super::*;
 
@@ -48,26 +46,13 @@ fn under_mask_each_stray_access_stays_at_home() {
 /// On a GPU, the last would restart the broker.
 #[test]
 fn endless_vast_and_hung_kernels_are_all_stopped_at_their_timeout() {
-    let machine = Machine::without_gpus();
-    let mut neighbour = Neighbour::on(&machine);
-    let mut probe = sandbox(&machine, "--kernel-timeout 300ms").first;
-    probe.context();
-    for (name, body, size) in [
+    let kernels = [
         ("spinner", SPINS, [64, 64]),
         ("dozer", DOZES, [1, 1]),
         ("vast", "", [1 << 24, 128]),
         ("hanger", HANGS, [1, 64]),
-    ] {
-        let (kernel, began) = (probe.load(name, body), Instant::now());
-        probe.launch(kernel, 0, size);
-        assert_eq!(probe.ending(), CUDA_ERROR_LAUNCH_TIMEOUT, "{name}");
-        assert!(began.elapsed() >= Duration::from_millis(300), "{name} was stopped early");
-        let line = probe.one_line();
-        assert!(line.contains(name) && line.contains("300ms"), "{line}");
-        neighbour.is_unharmed(name);
-        probe.reset();
-    }
-    probe.computes();
+    ];
+    runaways::each_times_out(&Machine::without_gpus(), &kernels);
 }
 
 #[test]

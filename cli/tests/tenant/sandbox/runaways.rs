@@ -11,13 +11,17 @@ const NAPS: &str = "nanosleep.u32 1000000; nanosleep.u32 1000000; nanosleep.u32 
 
 #[test]
 fn an_endless_kernel_is_stopped_at_its_timeout() {
-    let machine = Machine::new(1);
-    let mut neighbour = Neighbour::on(&machine);
-    let mut probe = sandbox(&machine, "--kernel-timeout 300ms").first;
+    let kernels =
+        [("spinner", SPINS, [1, 64]), ("dozer", DOZES, [1, 1]), ("crowd", DOZES, [FULL, 32])];
+    each_times_out(&Machine::new(1), &kernels);
+}
+
+/// Each is a name, a body, and its blocks and threads.
+pub fn each_times_out(machine: &Machine, kernels: &[(&str, &str, [u32; 2])]) {
+    let mut neighbour = Neighbour::on(machine);
+    let mut probe = sandbox(machine, "--kernel-timeout 300ms").first;
     probe.context();
-    for (name, body, size) in
-        [("spinner", SPINS, [1, 64]), ("dozer", DOZES, [1, 1]), ("crowd", DOZES, [FULL, 32])]
-    {
+    for &(name, body, size) in kernels {
         let (kernel, began) = (probe.load(name, body), Instant::now());
         probe.launch(kernel, 0, size);
         assert_eq!(probe.ending(), CUDA_ERROR_LAUNCH_TIMEOUT, "{name}");

@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import itertools
 import os
 import random
 import resource
@@ -16,6 +17,7 @@ from cuda.bindings import nvrtc
 MIB = 1 << 20
 GIB = 1 << 30
 INVALID = cu.CUresult.CUDA_ERROR_INVALID_VALUE
+DESCRIPTOR = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 SOURCE = b"""
 __device__ int offset = 5;
 extern "C" __global__ void step(int *values, int factor) {
@@ -287,15 +289,23 @@ def hang():
     assert cu.cuStreamQuery(stream)[0] == cu.CUresult.CUDA_ERROR_NOT_READY
 
 
-def used_pages():
-    start()
-    size, access, where = 2 * MIB, cu.CUmemAccessDesc(), cu.CUmemAllocationProp()
+def physical(handle_type):
+    access, where = cu.CUmemAccessDesc(), cu.CUmemAllocationProp()
+    where.requestedHandleTypes = handle_type
     where.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     where.location.type = access.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    return access, where
+
+
+def used_pages():
+    start()
+    size = 2 * MIB
     address, found = ok(cu.cuMemAddressReserve(size, 0, 1 << 45, 0)), bytearray(size)
     assert int(address) == 1 << 45
-    for expected in ({0, 0xD1}, {7}):
+    kinds = [cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_NONE, DESCRIPTOR]
+    for kind, expected in itertools.product(kinds, ({0, 0xD1}, {7})):
+        access, where = physical(kind)
         memory = ok(cu.cuMemCreate(size, where, 0))
         ok(cu.cuMemMap(address, size, 0, memory, 0))
         ok(cu.cuMemSetAccess(address, size, [access], 1))
@@ -304,6 +314,24 @@ def used_pages():
         ok(cu.cuMemcpyHtoD(address, b"\7" * size, size))
         ok(cu.cuMemUnmap(address, size))
         ok(cu.cuMemRelease(memory))
+
+
+def many_exportable():
+    start()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+    size, count, before, (access, where) = 32 * MIB, 2200, used(), physical(DESCRIPTOR)
+    address = int(ok(cu.cuMemAddressReserve(count * size, 0, 0, 0)))
+    for index in range(count):
+        memory = ok(cu.cuMemCreate(size, where, 0))
+        ok(cu.cuMemMap(address + index * size, size, 0, memory, 0))
+        os.close(ok(cu.cuMemExportToShareableHandle(memory, DESCRIPTOR, 0)))
+        ok(cu.cuMemRelease(memory))
+    ok(cu.cuMemSetAccess(address, count * size, [access], 1))
+    ok(cu.cuMemsetD8(address, 0, count * size))
+    ok(cu.cuCtxSynchronize())
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 < GIB
+    ok(cu.cuMemUnmap(address, count * size))
+    assert used() == before
 
 
 globals()[sys.argv[1]]()

@@ -170,3 +170,8 @@ fn threads_at_different_barriers_hang_and_say_so_once() {
 fn physical_memory_comes_with_junk_or_with_what_it_last_held() {
     assert_eq!(client("used_pages"), "");
 }
+
+#[test]
+fn thousands_of_exportable_chunks_take_neither_descriptors_nor_the_hosts_memory() {
+    assert_eq!(client("many_exportable"), "");
+}
