@@ -12,7 +12,7 @@
   {{- end }}
 {{- end }}
 {{- if and .Values.simulate (not (regexMatch "^(?i)h100(:([1-9]|1[0-6])(:(switch|pcie|pairs))?|:[1-8]:mesh)?$" (toString .Values.simulate))) }}
-  {{- fail (printf "simulate is %v; write h100, or h100:COUNT with a count from 1 to 16" .Values.simulate) }}
+  {{- fail (printf "simulate is %v; write h100, or h100:COUNT with a count from 1 to 16, and then perhaps :switch, :pcie, :pairs or, for up to 8, :mesh" .Values.simulate) }}
 {{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
