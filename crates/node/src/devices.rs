@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use gpushare_units::{Bytes, GpuUuid};
 use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus};
@@ -14,6 +16,8 @@ use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
+
+const VACANCY_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpu {
@@ -185,6 +189,24 @@ impl Devices {
             *memory = known_bytes(&process.used_gpu_memory).map(Bytes).max(*memory);
         }
         Ok(listed)
+    }
+
+    /// Waits until no process is listed on these GPUs. The driver is asked on another thread, since
+    /// it can hang.
+    pub(crate) fn await_vacancy(self: &Arc<Self>, mut gpus: Vec<Gpu>, patience: Duration) {
+        if gpus.is_empty() {
+            return;
+        }
+        let (devices, deadline) = (Arc::clone(self), Instant::now() + patience);
+        let (running, ended) = mpsc::channel::<()>();
+        let _ = thread::Builder::new().name("vacancy".into()).spawn(move || {
+            while !gpus.is_empty() && Instant::now() < deadline {
+                thread::sleep(VACANCY_POLL);
+                gpus.retain(|gpu| devices.memory_by_process(gpu).is_ok_and(|it| !it.is_empty()));
+            }
+            drop(running);
+        });
+        let _ = ended.recv_timeout(patience);
     }
 
     /// A driver that cannot list processes lists none.

@@ -1,6 +1,7 @@
 //! Admitting, resizing and releasing tenants.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use gpushare_protocol::{Listener, PageFile};
 use gpushare_units::{GpuUuid, Grant};
@@ -10,6 +11,9 @@ use crate::admission::{self, Room};
 use crate::error::Doing;
 use crate::store::{Record, Store};
 use crate::{Error, Gpu, Result, lock};
+
+/// For the broker's process to end, on a GPU where it had only a loan.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Node {
     /// The grants in force, by tenant. One that is moving holds room on both devices.
@@ -73,13 +77,17 @@ impl Node {
         grant: &'a Grant,
         others: impl Iterator<Item = &'a Grant> + Clone,
     ) {
-        self.sandboxes.recall(|borrower, loan| {
+        let regained = self.sandboxes.recall(|borrower, loan| {
             let Ok(gpu) = self.devices.find(loan.gpus[0]) else { return false };
             let fits = || Room::left(gpu, others.clone().chain([grant])).check(gpu, loan).is_ok();
             borrower != name
                 && grant.gpus.contains(&gpu.uuid)
                 && (grant.sandbox.is_none() || !fits())
         });
+        // Nothing is set aside there for the broker's context.
+        let is_bare = |gpu: &&Gpu| Room::left(gpu, others.clone().chain([grant])).sandboxes == 0;
+        let bare = self.gpus().iter().filter(|gpu| regained.contains(&gpu.uuid)).filter(is_bare);
+        self.devices.await_vacancy(bare.cloned().collect(), EXIT_PATIENCE);
     }
 
     /// Names the GPUs that are lent to no sandbox, from now until the next call.

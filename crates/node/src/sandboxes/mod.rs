@@ -14,6 +14,7 @@ mod seat;
 mod steward;
 mod tally;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -152,25 +153,30 @@ impl Sandboxes {
 
     /// Ends the loans that are in the way, and waits a bounded time for them to go. `is_in_the_way` is
     /// given the borrower, and the loan as a grant. The caller holds the store, so that none is made.
-    pub fn recall(&self, is_in_the_way: impl Fn(&str, &Grant) -> bool) {
-        let (began, mut roster) = (Instant::now(), self.office.roster());
+    /// Returns their GPUs.
+    pub fn recall(&self, is_in_the_way: impl Fn(&str, &Grant) -> bool) -> BTreeSet<GpuUuid> {
+        let (began, mut roster, mut gpus) = (Instant::now(), self.office.roster(), BTreeSet::new());
         while began.elapsed() < RECALL_PATIENCE + RELEASE_PATIENCE {
             let mut must_wait = false;
             for (name, sandbox) in &mut roster.sandboxes {
                 must_wait |= sandbox.may_have_unknown_loans(Instant::now());
-                for seat in sandbox.seats.values_mut().filter(|it| it.parting != Parting::Gone) {
+                for (&gpu, seat) in
+                    sandbox.seats.iter_mut().filter(|it| it.1.parting != Parting::Gone)
+                {
                     if seat.loan().is_some_and(|loan| is_in_the_way(name, &loan.grant)) {
                         seat.recall(Some(began + RECALL_PATIENCE));
+                        gpus.insert(gpu);
                         must_wait = true;
                     }
                 }
             }
             if !must_wait {
-                return;
+                break;
             }
             let woken = self.office.stirred.wait_timeout(roster, POLL);
             roster = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
+        gpus
     }
 
     /// The most that a sandbox holds or can take, if the broker has said since its last resize.
