@@ -66,7 +66,8 @@ fn driver_among(mut folders: impl Iterator<Item = PathBuf>) -> Result<PathBuf> {
     folders.find(|folder| [LIBCUDA, LIBNVML].iter().all(|name| folder.join(name).is_file())).with_context(|| {
         format!(
             "found no NVIDIA driver: no folder in LD_LIBRARY_PATH, the loader's cache or {} holds {LIBCUDA} and \
-             {LIBNVML}. Install the driver, or pass --simulate h100 to use a simulated GPU",
+             {LIBNVML}. Install the driver, or pass --simulate h100 to use a simulated GPU. \
+             A sandbox needs neither with `run --device cpu` or `node --cpu-only`",
             DRIVER_FOLDERS.join(", ")
         )
     })

@@ -47,6 +47,7 @@ pub fn start(door: &Arc<Standalone>, state_dir: &Path) -> Result<()> {
 
 /// A process is the tenant's of the nearest `gpushare run` that it descends from.
 fn sample(audit: &mut Audit, door: &Standalone) -> BTreeMap<String, Breach> {
+    door.follow_moves();
     let terms = BTreeMap::from_iter(door.node.tenants().into_iter().filter_map(|name| {
         let grant = door.node.grant(&name)?;
         Some((name, Terms { memory: grant.memory, limit: grant.compute.limit(), gpus: grant.gpus }))

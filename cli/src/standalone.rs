@@ -141,6 +141,12 @@ impl Standalone {
         released
     }
 
+    /// A move changes what is reserved, and may end with nobody waiting for it.
+    pub fn follow_moves(&self) {
+        let _one_at_a_time = self.one_at_a_time();
+        account_for_tenants(&self.node);
+    }
+
     /// Removes the libraries of other versions that no tenant needs.
     pub fn prune(&self) {
         let _one_at_a_time = self.one_at_a_time();

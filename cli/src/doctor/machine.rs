@@ -25,6 +25,9 @@ pub fn examine(local: &Local) -> Vec<Finding> {
         Err(_) if is_simulated => {
             vec![Level::Warning.of("Driver", "there is none, and the daemon's GPUs are SIMULATED")]
         }
+        Err(_) if reports.iter().flatten().any(|report| report.gpus.is_empty()) => {
+            vec![Level::Warning.of("Driver", "there is none, and sandboxes run only on the CPU")]
+        }
         Err(error) => {
             let cause = error.to_string();
             let finding =

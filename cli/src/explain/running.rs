@@ -38,10 +38,10 @@ pub fn findings(rows: &[Row], knobs: &Knobs) -> Vec<Finding> {
 }
 
 fn on_cpu(rows: &[Row]) -> Option<Finding> {
-    rows.iter().find(|row| row.gpu_index.is_none()).map(|row| {
+    rows.iter().any(|row| row.gpu_index.is_none()).then(|| {
         Level::Warning
             .of("OnCpu", "its kernels run on the CPU, which is far slower than a GPU")
-            .mend(format!("`gpushare move {} --to INDEX` puts it on a GPU that has room", row.pod))
+            .mend("`gpushare move` can put it on a GPU that has room")
     })
 }
 
@@ -226,7 +226,7 @@ mod tests {
 
     use super::*;
     use crate::explain::knobs::tests::knobs;
-    use crate::live::{report, rows};
+    use crate::live::{borrowing, report, rows};
 
     fn explained(report: Report) -> Vec<Finding> {
         let knobs = knobs(serde_json::json!({"memory": "4Gi", "compute": {"limitPercent": 25}}));
@@ -268,6 +268,16 @@ mod tests {
         assert!(
             found[1].mend.as_ref().unwrap().contains("sandbox.kernelTimeout in the share chat")
         );
+    }
+
+    #[test]
+    fn a_borrower_is_told_of_its_loans_and_not_that_it_waits_there() {
+        let found = explained(borrowing(report(110.0, "0", [10.0, 0.0, 0.0]), 10.0));
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|it| &*it.subject)),
+            ["VirtualGpu", "NotThrottled"]
+        );
+        assert!(found[0].message.contains("1 GPU of its own and 1 borrowed"), "{found:?}");
     }
 
     #[test]

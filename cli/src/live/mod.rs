@@ -12,7 +12,7 @@ use anyhow::Result;
 pub use self::cluster::{Cluster, Sample, WEBHOOK, describe, has_code};
 pub use self::local::Local;
 #[cfg(test)]
-pub use self::row::tests::report;
+pub use self::row::tests::{borrowing, report};
 pub use self::row::{Row, rows};
 use crate::host;
 

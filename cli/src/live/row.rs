@@ -180,7 +180,7 @@ impl Row {
 
 #[cfg(test)]
 pub mod tests {
-    use gpushare_usage::{Granted, Owner};
+    use gpushare_usage::{Granted, Owner, Spread};
 
     use super::*;
 
@@ -220,6 +220,25 @@ pub mod tests {
             tenants: vec![tenant],
             ..Report::default()
         }
+    }
+
+    /// With a second GPU on loan, where it has had this many seconds and waited 50.
+    pub fn borrowing(mut report: Report, gpu_seconds: f64) -> Report {
+        let gpu = GpuUuid([2; 16]);
+        report.gpus.push(Gpu { uuid: gpu, index: 1, ..report.gpus[0].clone() });
+        let time = Time { gpu_seconds, held_by_contention_seconds: 50.0, ..Time::default() };
+        let loans = vec![Use { gpu, memory: Default::default(), time }];
+        report.tenants[0].spread = Some(Spread { elastic: true, loans, ..Spread::default() });
+        report
+    }
+
+    #[test]
+    fn a_loan_has_a_row_with_no_request_whose_rate_is_of_the_window() {
+        let (earlier, now) = (report(18.0, "30", [0.0; 3]), report(20.0, "30", [0.0; 3]));
+        let loan = |earlier| rows(&[earlier], &[borrowing(now.clone(), 1.5)]).remove(1);
+        let new = loan(earlier.clone());
+        assert_eq!((&*new.status, new.request_percent, new.gpu_percent), ("Borrowed", 0, 75.0));
+        assert_eq!(loan(borrowing(earlier, 1.0)).gpu_percent, 25.0);
     }
 
     #[test]

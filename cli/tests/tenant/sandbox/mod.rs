@@ -7,6 +7,7 @@ mod handover;
 mod isolation;
 mod kernels;
 mod limits;
+mod move_command;
 mod nvidia;
 mod raw;
 mod requests;
