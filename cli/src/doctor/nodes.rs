@@ -255,7 +255,7 @@ mod tests {
     /// What is not well on five nodes with this in their GpuNodes.
     fn diagnosed(change: impl Fn(&mut Value)) -> Vec<String> {
         let gpu = |index| {
-            let uuid = format!("GPU-0000000{index}-0000-0000-0000-000000000000");
+            let uuid = format!("GPU-0000000{index}-0000-0000-0000-000000000001");
             json!({"uuid": uuid, "index": index, "model": "H100", "totalBytes": 1, "allocatableBytes": 1, "slots": 1, "sandboxes": "Apart"})
         };
         let mut spec =

@@ -17,14 +17,18 @@ const BORROWER_BUSY_FOR: Duration = Duration::from_millis(500);
 const BORROWER_IDLE_FOR: Duration = Duration::from_secs(3);
 const OWNERS_IDLE_FOR: Duration = Duration::from_secs(1);
 const OWNERS_BUSY_FOR: Duration = Duration::from_secs(2);
+/// Far longer than the hub takes to give way, so a kernel has outrun its guess.
+const OBSTRUCTED_FOR: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug)]
 pub struct Lender {
     pub gpu: GpuUuid,
     /// Sound, not kept clear, and with no tenant of Process isolation.
     pub is_open: bool,
-    /// The part of its time that its owners have.
+    /// The part of its time that its owners have, or wait for.
     pub load: f64,
+    /// The part for which they wait, and at most that for which its borrower runs.
+    pub obstruction: f64,
     pub borrower: Option<String>,
     /// That loan is ending.
     pub is_recalled: bool,
@@ -46,11 +50,14 @@ pub struct Borrower {
 pub enum Decision {
     Lend(GpuUuid, String),
     Recall(GpuUuid, String),
+    /// Recall it, and do not lend it to that sandbox for a long while.
+    Bar(GpuUuid, String),
 }
 
 #[derive(Default)]
 pub struct Lending {
     owners: BTreeMap<GpuUuid, Spell>,
+    obstructions: BTreeMap<GpuUuid, Spell>,
     borrowers: BTreeMap<String, Spell>,
 }
 
@@ -88,6 +95,11 @@ impl Lending {
         let (mut decisions, mut idle) = (Vec::new(), Vec::new());
         for mut lender in lenders.iter().cloned() {
             let owners = self.owners[&lender.gpu];
+            let is_obstructed = has_lasted(self.obstructions[&lender.gpu].busy, OBSTRUCTED_FOR);
+            if let Some(name) = lender.borrower.as_ref().filter(|_| is_obstructed) {
+                decisions.push(Decision::Bar(lender.gpu, name.clone()));
+                continue;
+            }
             if let Some(name) = lender.borrower.as_ref().filter(|_| !lender.is_recalled) {
                 let idle_since = self.borrowers.get(name).and_then(|spell| spell.idle);
                 lender.is_recalled = !lender.is_open
@@ -133,9 +145,11 @@ impl Lending {
     }
 
     fn observe(&mut self, now: Time, lenders: &[Lender], borrowers: &[Borrower]) {
-        for Lender { gpu, load, .. } in lenders {
+        for Lender { gpu, load, obstruction, .. } in lenders {
             let spell = self.owners.entry(*gpu).or_default();
             *spell = spell.next(now, *load < IDLE, *load >= IDLE);
+            let spell = self.obstructions.entry(*gpu).or_default();
+            *spell = spell.next(now, false, *obstruction >= BUSY);
         }
         let spell = |it: &Borrower| {
             let before = self.borrowers.get(&it.name).copied().unwrap_or_default();
@@ -164,8 +178,14 @@ mod tests {
         /// Each borrower has one GPU of its own, and work for `load` of them.
         fn new(gpus: u8, borrowers: &[(&str, Priority, f64)]) -> Self {
             let gpus = Vec::from_iter((1..=gpus).map(|gpu| GpuUuid([gpu; 16])));
-            let lender =
-                |&gpu| Lender { gpu, is_open: true, load: 0.0, borrower: None, is_recalled: false };
+            let lender = |&gpu| Lender {
+                gpu,
+                is_open: true,
+                load: 0.0,
+                obstruction: 0.0,
+                borrower: None,
+                is_recalled: false,
+            };
             let borrower = |&(name, priority, load): &(&str, _, _)| Borrower {
                 name: name.into(),
                 priority,

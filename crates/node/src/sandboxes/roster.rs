@@ -91,7 +91,7 @@ fn rank(order: &Order) -> u8 {
     match order {
         Order::Release { .. } => 1,
         Order::Count => 2,
-        Order::Arrival { .. } | Order::Legs { .. } => 3,
+        Order::Arrival { .. } | Order::Departure { .. } | Order::Legs { .. } => 3,
         _ => 0,
     }
 }
@@ -162,6 +162,9 @@ impl Roster {
             }
             (Some(Order::Arrival { .. }), Answer::Arrival(arrival)) => {
                 sandbox.map(|it| it.note_arrival(arrival)).unwrap_or_default()
+            }
+            (Some(Order::Departure { .. }), Answer::Arrival(departure)) => {
+                sandbox.map(|it| it.note_departure(departure)).unwrap_or_default()
             }
             (Some(Order::Legs { .. }), Answer::Legs(legs)) => sandbox
                 .filter(|it| !it.is_leaving)

@@ -121,9 +121,12 @@ impl Steward {
         for decision in
             self.lending.decide(now - self.began, &lenders, &borrowers(now, roster, gpus))
         {
-            let (Decision::Lend(gpu, name) | Decision::Recall(gpu, name)) = &decision;
+            let (Decision::Lend(gpu, name)
+            | Decision::Recall(gpu, name)
+            | Decision::Bar(gpu, name)) = &decision;
             let Some(sandbox) = roster.sandboxes.get_mut(name) else { continue };
             match decision {
+                Decision::Bar(..) => sandbox.bar(now, *gpu),
                 Decision::Lend(..) => drop(sandbox.borrow(*gpu)),
                 Decision::Recall(..) => {
                     sandbox.seats.get_mut(gpu).into_iter().for_each(|it| it.recall(None))
@@ -135,12 +138,19 @@ impl Steward {
 
 fn lender(roster: &Roster, gpu: &Gpu, is_sound: bool) -> Lender {
     let desk = &roster.desks[&gpu.uuid];
-    let owners = roster.seats_on(gpu.uuid).filter(|(_, seat)| matches!(seat.role, Role::Own(_)));
+    let (mut had, mut waited, mut borrowed) = (0.0, 0.0, 0.0);
+    for (_, seat) in roster.seats_on(gpu.uuid) {
+        match seat.loan() {
+            Some(_) => borrowed += seat.tally.load,
+            None => (had, waited) = (had + seat.tally.load, waited + seat.tally.waiting),
+        }
+    }
     let loan = roster.seats_on(gpu.uuid).find_map(|(it, seat)| Some((it, seat.loan()?)));
     Lender {
         gpu: gpu.uuid,
         is_open: is_sound && !desk.is_kept_clear && !desk.has_processes && desk.outage().is_none(),
-        load: owners.map(|(_, seat)| seat.tally.load).sum(),
+        load: had + waited,
+        obstruction: f64::min(waited, borrowed),
         borrower: loan.map(|(sandbox, _)| sandbox.name.clone()),
         is_recalled: loan.is_some_and(|(sandbox, loan)| loan.is_recalled || sandbox.is_leaving),
     }

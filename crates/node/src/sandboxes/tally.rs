@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use gpushare_broker_api as api;
 use gpushare_budget::Usage;
 use gpushare_protocol::Launches;
-use gpushare_units::{Bytes, GpuTime};
+use gpushare_units::Bytes;
 use gpushare_usage::Memory;
 
 /// Over less, one kernel more or fewer would decide the load.
@@ -25,11 +25,13 @@ pub struct Tally {
     pub totals: Totals,
     /// The part of the device's time that it has had lately.
     pub load: f64,
+    /// The part of that while for which it has waited for others.
+    pub waiting: f64,
     last: Option<api::Count>,
     /// An earlier daemon has reported what the first count holds.
     restored: bool,
     /// The start of the window that will give the next load.
-    mark: Option<(Instant, GpuTime)>,
+    mark: Option<(Instant, Usage)>,
 }
 
 impl Totals {
@@ -96,17 +98,20 @@ impl Tally {
         self.totals.memory.used = count.used;
         self.last = Some(count);
 
-        let had = self.totals.usage.gpu_time;
-        let (since, had_then) = *self.mark.get_or_insert((now, had));
+        let usage = self.totals.usage;
+        let (since, then) = *self.mark.get_or_insert((now, usage));
         if now >= since + SHORTEST_WINDOW {
-            self.load = had.saturating_sub(had_then).div_duration_f64(now - since);
-            self.mark = Some((now, had));
+            let part = |of: fn(&Usage) -> Duration| {
+                of(&usage).saturating_sub(of(&then)).div_duration_f64(now - since)
+            };
+            (self.load, self.waiting) = (part(|it| it.gpu_time), part(|it| it.held_by_contention));
+            self.mark = Some((now, usage));
         }
     }
 
     /// The broker's process has ended, and all that it held has gone with it.
     pub fn end_run(&mut self) {
-        (self.last, self.restored, self.load) = (None, false, 0.0);
+        (self.last, self.restored, self.load, self.waiting) = (None, false, 0.0, 0.0);
         self.totals.memory.used = Bytes::ZERO;
     }
 

@@ -103,6 +103,19 @@ fn a_loan_ends_for_busy_owners_and_for_a_cordon() {
 }
 
 #[test]
+fn a_borrower_that_keeps_the_owners_waiting_does_not_get_their_gpu_again() {
+    let rig = borrowing();
+    rig.admit("owner", &rig.sandbox(&[1], 1, None));
+    rig.broker.state().waiting.insert((rig.gpus[1], "owner".into()));
+    rig.settles_on("a", &[rig.gpus[0], HUB]);
+    rig.release("owner");
+    // Long enough for the second GPU to count as idle, so that it would be lent before the third.
+    std::thread::sleep(Duration::from_secs(2));
+    rig.node.keep_clear(&[]);
+    borrows(&rig, 2);
+}
+
+#[test]
 fn no_gpu_is_lent_whose_memory_is_reserved_or_that_has_a_process() {
     for owner in [|rig: &Rig| rig.sandbox(&[1], 38, None), |rig: &Rig| rig.process(1, 1)] {
         let rig = Rig::new();

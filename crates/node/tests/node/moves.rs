@@ -133,6 +133,27 @@ fn if_the_target_dies_the_source_is_told_to_serve_again() {
 }
 
 #[test]
+fn a_move_whose_target_hangs_ends_when_the_source_gives_up() {
+    for (restarts, cause) in [(false, "it does not answer"), (true, "daemon was restarted")] {
+        let (mut rig, _) = in_transit();
+        rig.broker.state().hung = Some(rig.gpus[1]);
+        if restarts {
+            rig = rig.restart();
+        }
+        let mut broker = rig.broker.state();
+        broker.count(rig.gpus[0], "a").quota = Bytes::ZERO;
+        (broker.stayed, broker.handed_to) = (Some("it does not answer".into()), None);
+        drop(broker);
+        let is_served = || rig.broker.state().count(rig.gpus[0], "a").quota > Bytes::ZERO;
+        eventually("the source serves it", || is_served().then_some(()));
+        assert_eq!(rig.taken(), [5, 5, 0], "the target may still hold memory");
+        rig.broker.state().hung = None;
+        assert!(failure(&rig).contains(cause));
+        rig.settles_on("a", &[rig.gpus[0]]);
+    }
+}
+
+#[test]
 fn a_resize_waits_for_the_move_and_a_release_ends_it_on_both_gpus() {
     let (rig, grant) = in_transit();
     rig.node.admit("a", &grant).unwrap();

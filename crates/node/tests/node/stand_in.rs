@@ -42,15 +42,21 @@ pub struct State {
 
     /// These have all their device's time.
     pub busy: BTreeSet<Place>,
+    /// These wait for others all the time.
+    pub waiting: BTreeSet<Place>,
     /// No hand-over ends, and no leg joins or leaves.
     pub is_slow: bool,
     /// Neither a hand-over nor a leg gets onto it.
     pub failing: Option<GpuUuid>,
     /// It knows only the first version's orders.
     pub is_old: bool,
-    /// So many more orders, counts aside, are answered. The next is obeyed, and then nothing is.
+    /// So many more orders, counts and departures aside, are answered. The next is obeyed, and then nothing is.
     pub answers_left: Option<usize>,
     pub has_frozen: bool,
+    /// This device's process answers nothing.
+    pub hung: Option<GpuUuid>,
+    /// Why a source last gave up.
+    pub stayed: Option<String>,
     /// This device's process ends at once.
     pub dying: Option<GpuUuid>,
 
@@ -91,6 +97,9 @@ fn serve(shared: &Weak<Mutex<State>>, daemon: &Channel) {
     shared.upgrade().map(|state| state.lock().unwrap().peers.insert(device, peers));
     let mut counted_at = Instant::now();
     loop {
+        while shared.upgrade().is_some_and(|state| state.lock().unwrap().hung == Some(device)) {
+            thread::sleep(TICK);
+        }
         let order = api::receive(daemon, TICK);
         let Some(state) = shared.upgrade() else { return };
         let mut state = state.lock().unwrap();
@@ -105,7 +114,9 @@ fn serve(shared: &Weak<Mutex<State>>, daemon: &Channel) {
         };
         if order == Order::Count {
             state.run(device, std::mem::replace(&mut counted_at, Instant::now()).elapsed());
-        } else if let Some(left) = state.answers_left {
+        } else if let Some(left) = state.answers_left
+            && !matches!(order, Order::Departure { .. })
+        {
             (state.answers_left, state.has_frozen) = (left.checked_sub(1), left == 0);
         }
         let answer = state.obey(device, order, file);
@@ -126,8 +137,10 @@ impl State {
     }
 
     fn run(&mut self, device: GpuUuid, time: Duration) {
-        let here = self.held.iter_mut().filter(|(it, _)| it.0 == device && self.busy.contains(it));
-        here.for_each(|(_, (_, count))| count.gpu_time += time);
+        for (place, (_, count)) in self.held.iter_mut().filter(|(place, _)| place.0 == device) {
+            count.gpu_time += time * u32::from(self.busy.contains(place));
+            count.held_by_contention += time * u32::from(self.waiting.contains(place));
+        }
     }
 
     fn lose(&mut self, device: GpuUuid) {
@@ -189,6 +202,9 @@ impl State {
                 Answer::Served
             }
             Order::Arrival { name } => Answer::Arrival(self.arrival((device, name))),
+            Order::Departure { .. } => {
+                Answer::Arrival(self.stayed.clone().map_or(Arrival::Pending, Arrival::Failed))
+            }
             Order::ServeLeg { name, grant } => self.hold((device, name), grant),
             Order::Spread { name, grant, legs } => {
                 for Leg { gpu, .. } in &legs {

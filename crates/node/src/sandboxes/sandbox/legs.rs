@@ -13,6 +13,8 @@ use crate::sandboxes::tally::Tally;
 
 /// How long a GPU is not lent to a sandbox whose loan of it went wrong.
 const SHUNNED_FOR: Duration = Duration::from_secs(30);
+/// Likewise, if it has kept the owners waiting.
+const BARRED_FOR: Duration = Duration::from_secs(600);
 /// How long admissions wait to hear what an earlier daemon has lent.
 const DOUBTED_FOR: Duration = Duration::from_secs(5);
 
@@ -26,6 +28,13 @@ pub struct Spread {
     doubted_since: Option<Instant>,
     /// Until when, by GPU.
     shunned: BTreeMap<GpuUuid, Instant>,
+}
+
+impl Spread {
+    fn shun(&mut self, now: Instant, gpu: GpuUuid, time: Duration) {
+        let until = self.shunned.entry(gpu).or_insert(now);
+        *until = (now + time).max(*until);
+    }
 }
 
 impl Sandbox {
@@ -42,6 +51,15 @@ impl Sandbox {
     pub fn borrow(&mut self, gpu: GpuUuid) -> &mut Seat {
         let loan = Loan { grant: self.loan_on(gpu), is_recalled: false, deadline: None };
         self.seats.entry(gpu).or_insert(Seat::new(Role::Loan(loan), false))
+    }
+
+    pub fn bar(&mut self, now: Instant, gpu: GpuUuid) {
+        self.spread.shun(now, gpu, BARRED_FOR);
+        let Some(seat) = self.seats.get_mut(&gpu) else { return };
+        if seat.loan().is_some_and(|loan| !loan.is_recalled) {
+            self.news.push(format!("it loses {gpu} for a while, having kept the owners waiting"));
+        }
+        seat.recall(None);
     }
 
     /// One at a time, so that each shows what it is worth.
@@ -155,7 +173,7 @@ impl Sandbox {
             && seat.served.is_some()
         {
             seat.recall(None);
-            self.spread.shunned.insert(device, now + SHUNNED_FOR);
+            self.spread.shun(now, device, SHUNNED_FOR);
         }
     }
 
@@ -173,14 +191,14 @@ impl Sandbox {
                 Role::Own(_) => own.contains(&gpu),
                 Role::Loan(loan) if loan.deadline.is_some_and(|deadline| now >= deadline) => {
                     self.news.push(format!("{gpu} is taken back by force, since a grant needs it"));
-                    self.spread.shunned.insert(gpu, now + SHUNNED_FOR);
+                    self.spread.shun(now, gpu, SHUNNED_FOR);
                     seat.dismiss();
                     continue;
                 }
                 Role::Loan(_)
                     if failure.is_some() || seat.trouble().is_some() || is_hub_troubled =>
                 {
-                    self.spread.shunned.insert(gpu, now + SHUNNED_FOR);
+                    self.spread.shun(now, gpu, SHUNNED_FOR);
                     seat.recall(None);
                     false
                 }

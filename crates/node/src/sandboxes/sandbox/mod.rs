@@ -153,6 +153,7 @@ impl Sandbox {
         match order {
             Order::Spread { legs, .. } => self.note_named(legs),
             Order::Arrival { .. } | Order::Legs { .. } => self.polled_at = now,
+            Order::Departure { .. } => self.note_source_asked(now),
             _ => self.seats.get_mut(&device).into_iter().for_each(|seat| seat.most_held = None),
         }
     }
@@ -176,6 +177,8 @@ impl Sandbox {
             Order::Receive { .. } | Order::Send { .. } | Order::Arrival { .. } => {
                 self.fail_move(why.message)
             }
+            // That says nothing of where it is.
+            Order::Departure { .. } => {}
             Order::Legs { .. } => seat.is_stale = true,
             _ => {
                 let before = seat.refused.replace((now, why.clone()));

@@ -17,6 +17,9 @@ use crate::{Error, Result};
 /// For one leg to take another's place. A hand-over is bounded by the broker, which alone can end it safely.
 const JOIN_PATIENCE: Duration = Duration::from_secs(120);
 
+/// How often the source is asked whether it has given up, in case the target is silent.
+const DEPARTURE_POLL: Duration = Duration::from_millis(500);
+
 /// It stays pending until the room that it no longer needs is free, or that device's broker is silent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Move {
@@ -32,6 +35,24 @@ pub struct Moving {
     stage: Stage,
     /// Of the hand-over's channel, between `Receive` and `Send`.
     near_end: Option<Channel>,
+    source_asked_at: Instant,
+    /// An earlier daemon began it, and may never have told the source.
+    is_resumed: bool,
+}
+
+impl Moving {
+    fn new(now: Instant, from: GpuUuid, to: GpuUuid) -> Self {
+        let stage = Stage::Begun;
+        Self {
+            from,
+            to,
+            began: now,
+            stage,
+            near_end: None,
+            source_asked_at: now,
+            is_resumed: false,
+        }
+    }
 }
 
 enum Stage {
@@ -77,7 +98,7 @@ impl Sandbox {
         let seat = self.seats.entry(to).or_insert_with(|| Seat::new(Role::Own(position), false));
         self.past.absorb(to, seat);
         seat.role = Role::Own(position);
-        self.moving = Some(Moving { from, to, began: now, stage: Stage::Begun, near_end: None });
+        self.moving = Some(Moving::new(now, from, to));
     }
 
     /// An earlier daemon may have taken any number of steps since it stored this.
@@ -88,7 +109,7 @@ impl Sandbox {
         };
         if let Some(position) = self.grant.gpus.iter().position(|&gpu| gpu == granted) {
             self.seats.insert(other, Seat::new(Role::Own(position), true));
-            self.moving = Some(Moving { from, to, began: now, stage, near_end: None });
+            self.moving = Some(Moving { stage, is_resumed: true, ..Moving::new(now, from, to) });
         }
     }
 
@@ -104,7 +125,7 @@ impl Sandbox {
     }
 
     pub(super) fn move_order(&self, now: Instant, device: GpuUuid) -> Option<Order> {
-        let (&Moving { from, to, ref stage, .. }, name) =
+        let (&Moving { from, to, ref stage, source_asked_at, .. }, name) =
             (self.moving.as_ref()?, self.name.clone());
         let is_served = self.seats.get(&from).is_some_and(|seat| seat.served.is_some());
         match stage {
@@ -114,6 +135,9 @@ impl Sandbox {
             Stage::Expected if device == from && is_served => Some(Order::Send { name }),
             Stage::Sent if device == to && now >= self.polled_at + POLL => {
                 Some(Order::Arrival { name })
+            }
+            Stage::Sent if device == from && now >= source_asked_at + DEPARTURE_POLL => {
+                Some(Order::Departure { name })
             }
             _ => None,
         }
@@ -146,6 +170,19 @@ impl Sandbox {
             Arrival::Arrived(moved) => *stage = Stage::Arrived(moved),
             Arrival::Failed(why) => self.fail_move(why),
         }
+    }
+
+    pub(super) fn note_source_asked(&mut self, now: Instant) {
+        self.moving.iter_mut().for_each(|moving| moving.source_asked_at = now);
+    }
+
+    /// A source that never heard of this move tells of its last. The sandbox is there all the same,
+    /// and nothing can send it off any more, but that move's cause is not this one's.
+    pub fn note_departure(&mut self, departure: Arrival) {
+        let Arrival::Failed(why) = departure else { return };
+        let is_resumed = self.moving.as_ref().is_some_and(|moving| moving.is_resumed);
+        let why = if is_resumed { "the node daemon was restarted meanwhile".into() } else { why };
+        self.note_arrival(Arrival::Failed(why));
     }
 
     /// A worker that was just ending never read the `Receive`, so until then it is tried again.
