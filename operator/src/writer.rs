@@ -33,7 +33,7 @@ pub struct Writer {
     client: Client,
     term: Term,
     permits: Arc<Semaphore>,
-    events: Recorder,
+    reminders: Recorder,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -86,8 +86,8 @@ impl WriteError {
 
 impl Writer {
     pub fn new(client: Client, term: Term) -> Self {
-        let events = Recorder::new(client.clone(), Reporter::from(NAME));
-        Self { client, term, permits: Semaphore::new(CONCURRENT_WRITES).into(), events }
+        let reminders = Recorder::new(client.clone(), Reporter::from(NAME));
+        Self { client, term, permits: Semaphore::new(CONCURRENT_WRITES).into(), reminders }
     }
 
     pub fn is_current(&self) -> bool {
@@ -160,8 +160,25 @@ impl Writer {
         self.send(Request::new(path).patch_subresource("status", name, &params, &patch)).await
     }
 
+    /// A new Event. A recorder that is kept would count it as the last of its reason, and drop its note.
+    pub async fn tell(&self, pod: &PodRef, kind: EventType, reason: &str, note: String) {
+        let events = Recorder::new(self.client.clone(), Reporter::from(NAME));
+        Self::record(&events, pod, kind, reason, note).await;
+    }
+
+    /// A warning that always reads the same, and whose repeats are only counted.
+    pub async fn remind(&self, pod: &PodRef, reason: &str, note: &'static str) {
+        Self::record(&self.reminders, pod, EventType::Warning, reason, note.into()).await;
+    }
+
     /// An Event is a courtesy, so one that fails is only logged.
-    pub async fn tell(&self, pod: &PodRef, kind: EventType, reason: &str, mut note: String) {
+    async fn record(
+        events: &Recorder,
+        pod: &PodRef,
+        kind: EventType,
+        reason: &str,
+        mut note: String,
+    ) {
         note.truncate(note.floor_char_boundary(LONGEST_NOTE));
         let (reason, action) = (reason.into(), reason.into());
         let event = Event { type_: kind, reason, note: Some(note), action, secondary: None };
@@ -173,7 +190,7 @@ impl Writer {
             uid: Some(pod.uid.clone()),
             ..Default::default()
         };
-        match timeout(WRITE_LIMIT, self.events.publish(&event, &about)).await {
+        match timeout(WRITE_LIMIT, events.publish(&event, &about)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => warn!(%pod, "recording the event {}: {error}", event.reason),
             Err(_) => warn!(%pod, "recording the event {}: no answer", event.reason),

@@ -68,7 +68,7 @@ async fn evict(leader: &Leader, pod: &PodRef, victim: &PodRef, dry_run: bool) ->
             leader.ledger.send_modify(|ledger| ledger.spare(&pod.uid, victim, Instant::now()));
             let note =
                 "the eviction of a pod of lower priority was refused; looking for other room";
-            leader.writer.tell(pod, EventType::Warning, "PreemptionRefused", note.into()).await;
+            leader.writer.remind(pod, "PreemptionRefused", note).await;
             Ok(false)
         }
     }

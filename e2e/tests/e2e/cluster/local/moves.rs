@@ -1,7 +1,7 @@
 //! A move that fails, one that outlasts those who began it, and the CPU.
 
 use gpushare_e2e::manifest::pod;
-use gpushare_e2e::{Namespace, Process, get, kubectl, on_node};
+use gpushare_e2e::{Namespace, Process, get, kubectl};
 use serde_json::json;
 
 use super::health::restart_plugin;
@@ -10,6 +10,7 @@ use crate::cluster::cli;
 use crate::cluster::device_plugin::text;
 use crate::cluster::gpus::{await_event, gpu_of};
 use crate::cluster::moves::{Pair, await_gpu};
+use crate::cluster::resize::await_total;
 use crate::cluster::sandbox::share;
 use crate::cluster::workload::{COMPUTE, assert_computing};
 
@@ -39,23 +40,29 @@ fn a_sandbox_computes_through_a_failed_move_restarts_in_the_midst_of_one_and_the
     let (namespace, pair) = (Namespace::exclusive("move-faults"), Pair::find());
     let node = &*pair.node.name;
     await_brokers();
-    let spec = json!({"compute": {"limitPercent": 20}, "sandbox": {"kernelTimeout": "60s"}});
-    namespace.apply(&[share("s", spec), pair.node.pin(pod("busy", "s", COMPUTE))]);
+    let sized = |memory: &str| {
+        let (compute, sandbox) = (json!({"limitPercent": 20}), json!({"kernelTimeout": "60s"}));
+        share("s", json!({"memory": memory, "compute": compute, "sandbox": sandbox}))
+    };
+    namespace.apply(&[sized("2Gi"), pair.node.pin(pod("busy", "s", COMPUTE))]);
     let busy = namespace.pod("busy");
     assert_computing(&busy);
     let first = &*gpu_of(&busy);
     let second = pair.other(first);
 
-    let index = usize::from(second == pair.uuids[1]);
-    let file = format!("/var/lib/gpushare/simulated/simgpu{index}.fail");
-    on_node(node, &format!("echo '1 cuMemCreate 2' > {file}")).success();
-    let outcome = cli::run(&namespace, &format!("move busy --to {second}"));
-    on_node(node, &format!("rm -f {file} {file}ed")).success();
-    let complaint = outcome.failure();
-    assert!(complaint.contains("was not moved: it stays on GPU"), "{complaint}");
+    // The broker moves no sandbox that holds more than its quota.
+    let hoard = "gpushare-workload allocate 1Gi --hold-seconds 3600 >/dev/shm/held 2>&1 </dev/null & \
+                 until grep -q ok /dev/shm/held; do sleep 0.1; done; echo $!";
+    let hoarder = busy.exec(hoard).success();
+    namespace.apply(&[sized("1Gi")]);
+    await_total(&busy, 1);
+    let complaint = cli::run(&namespace, &format!("move busy --to {second}")).failure();
+    assert!(complaint.contains("it stays on GPU") && complaint.contains("quota"), "{complaint}");
     await_event(&namespace, "busy", "GpuMoveFailed");
-    pair.await_granted(first, [1, 0]);
+    pair.await_granted(first, [2, 0]);
     assert_computing(&busy);
+    busy.exec(&format!("kill {hoarder}")).success();
+    pair.await_granted(first, [1, 0]);
 
     let frozen = Frozen::new(node);
     namespace
