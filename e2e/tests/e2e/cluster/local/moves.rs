@@ -1,11 +1,11 @@
 //! A move that fails, one that outlasts those who began it, and the CPU.
 
 use gpushare_e2e::manifest::pod;
-use gpushare_e2e::{Namespace, Process, get, kubectl};
+use gpushare_e2e::{Namespace, eventually, get, kubectl};
 use serde_json::json;
 
 use super::health::restart_plugin;
-use super::release::{SYSTEM, await_brokers, leader, pod_on};
+use super::release::{SYSTEM, await_brokers, leader};
 use crate::cluster::cli;
 use crate::cluster::device_plugin::text;
 use crate::cluster::gpus::{await_event, gpu_of};
@@ -14,36 +14,13 @@ use crate::cluster::resize::await_total;
 use crate::cluster::sandbox::share;
 use crate::cluster::workload::{COMPUTE, assert_computing};
 
-/// The broker's processes, which stand still until this is dropped.
-struct Frozen(Process);
-
-impl Frozen {
-    fn new(node: &str) -> Self {
-        let frozen = Self(Process::of(&pod_on(node, "broker").unwrap(), "broker").unwrap());
-        frozen.signal("STOP").unwrap();
-        frozen
-    }
-
-    fn signal(&self, name: &str) -> Result<String, String> {
-        self.0.run(&format!("kill -s {name} $pid $(cat /proc/$pid/task/*/children)"))
-    }
-}
-
-impl Drop for Frozen {
-    fn drop(&mut self) {
-        _ = self.signal("CONT");
-    }
-}
-
 #[test]
 fn a_sandbox_computes_through_a_failed_move_restarts_in_the_midst_of_one_and_the_cpu() {
     let (namespace, pair) = (Namespace::exclusive("move-faults"), Pair::find());
     let node = &*pair.node.name;
     await_brokers();
-    let sized = |memory: &str| {
-        let (compute, sandbox) = (json!({"limitPercent": 20}), json!({"kernelTimeout": "60s"}));
-        share("s", json!({"memory": memory, "compute": compute, "sandbox": sandbox}))
-    };
+    let sized =
+        |memory: &str| share("s", json!({"memory": memory, "sandbox": {"kernelTimeout": "60s"}}));
     namespace.apply(&[sized("2Gi"), pair.node.pin(pod("busy", "s", COMPUTE))]);
     let busy = namespace.pod("busy");
     assert_computing(&busy);
@@ -64,15 +41,20 @@ fn a_sandbox_computes_through_a_failed_move_restarts_in_the_midst_of_one_and_the
     busy.exec(&format!("kill {hoarder}")).success();
     pair.await_granted(first, [1, 0]);
 
-    let frozen = Frozen::new(node);
+    // A move waits for the kernels that are running.
+    let delayer =
+        busy.exec("saxpy endless >/dev/null 2>&1 </dev/null & sleep 2; echo $!").success();
     namespace
         .kubectl(&["annotate", "pod", "busy", &format!("gpushare.dev/move={second}")])
         .success();
-    pair.await_granted(first, [1, 1]);
+    eventually("the operator to take up the ask", || {
+        let ask = busy.get()["metadata"]["annotations"]["gpushare.dev/move"].take();
+        ask.is_null().then_some(()).ok_or(ask.to_string())
+    });
     let leader = leader().unwrap()["metadata"]["name"].take();
     kubectl(&["delete", "pod", text(&leader), SYSTEM, "--wait=false"], "").success();
     restart_plugin(node);
-    drop(frozen);
+    busy.exec(&format!("kill {delayer}"));
     await_gpu(&busy, second);
     pair.await_granted(second, [1, 0]);
     assert_computing(&busy);
