@@ -80,12 +80,11 @@ fn compile(text: &CStr, most_registers: Option<usize>) -> Result<Vec<u8>, Failur
         ))
         .and_then(|()| call!(cuLinkComplete(state, &mut cubin, &mut bytes)))
         .map(|()| [slice::from_raw_parts(cubin.cast::<u8>(), bytes), b"\0"].concat());
-        let linked = linked.map_err(|error| (error, driver::complaint()));
         _ = call!(cuLinkDestroy(state));
         linked
     };
     let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
-    linked.map_err(|(error, line)| (error, line.unwrap_or_else(|| log.to_string_lossy().into())))
+    linked.map_err(|error| (error, log.to_string_lossy().into()))
 }
 
 /// For a linker, ptxas compiles a function whose address is taken without regard to its callers'

@@ -20,6 +20,7 @@ use std::time::Instant;
 
 use gpushare_channel::limits::MOST_PTX_BYTES;
 use gpushare_channel::{Parameter, SharedMemory};
+use gpushare_cpu_device::Decoded;
 use gpushare_cuda_abi::driver::*;
 use gpushare_fence::Globals;
 use gpushare_fence_abi::{Constants, Mode};
@@ -28,8 +29,8 @@ use self::cache::Cache;
 pub use self::child::serve_fence;
 use self::slots::Slots;
 use self::survey::{Format, Survey};
-use crate::lock;
 use crate::refusal::Refusal;
+use crate::{driver, lock};
 
 /// One for each worker.
 pub struct Compiler {
@@ -42,6 +43,8 @@ pub struct Compiled {
     pub digest: [u8; 32],
     /// Its kernels can keep addresses that are good on this device only.
     pub is_tied: bool,
+    /// On the CPU. It is dropped before the cubin.
+    _decoded: Option<Decoded>,
     /// A NUL follows it.
     pub cubin: Vec<u8>,
     /// Every kernel of the tenant's text, in the order by which a report counts them.
@@ -102,15 +105,21 @@ impl Compiler {
         let (survey, survey_bytes, text) = child::fence(ptx, mode, &patience)?;
         patience()?;
         let cubin = linker::link(text, &survey)?;
-        let host_bytes = cubin.len() + survey_bytes;
-        let compiled = Arc::new(Compiled::new(key.0, survey, cubin));
+        let decoded =
+            driver::is_cpu().then(|| Decoded::new(&cubin)).transpose().map_err(|error| {
+                let cause = format!("the CPU refuses its fenced PTX ({error})");
+                lines::module(CUDA_ERROR_INVALID_PTX, cause, lines::CHECK_THE_TEXT)
+            })?;
+        let decoded_bytes = decoded.as_ref().map_or(0, |_| Decoded::GROWTH * cubin.len());
+        let host_bytes = cubin.len() + survey_bytes + decoded_bytes;
+        let compiled = Arc::new(Compiled::new(key.0, survey, cubin, decoded));
         lock(&self.cache).insert(key, compiled.clone(), host_bytes);
         Ok(compiled)
     }
 }
 
 impl Compiled {
-    fn new(digest: [u8; 32], survey: Survey, cubin: Vec<u8>) -> Self {
+    fn new(digest: [u8; 32], survey: Survey, cubin: Vec<u8>, _decoded: Option<Decoded>) -> Self {
         let Survey { kernels, globals, constants, formats, declared_bytes, is_tied, .. } = survey;
         let kernels =
             kernels.into_iter().map(|survey::Entry { name, refusal, parameters, reach }| {
@@ -122,6 +131,7 @@ impl Compiled {
         Self {
             digest,
             is_tied,
+            _decoded,
             cubin,
             kernels: kernels.collect(),
             globals,

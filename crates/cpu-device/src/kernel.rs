@@ -1,7 +1,5 @@
 //! One thread's part of a launch. The parts take blocks from the grid as they come to them.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use gpushare_cuda_abi::driver::*;
@@ -12,16 +10,12 @@ use gpushare_ptx_exec::{Device, Execution, Fault, FaultKind, Progress};
 use crate::attributes::CORES;
 use crate::pool::Next;
 use crate::reach::Reach;
+use crate::room::Room;
 
-/// For the registers, shared and local memory of all running blocks, which no quota pays for. Only
-/// half is for blocks that others of their part wait for, so that new launches can still start.
-const ROOM_BYTES: usize = 2 << 30;
 /// A part that only waits for memory rests for this much longer each time.
 const REST_STEP: Duration = Duration::from_micros(20);
 /// And looks at memory, or at its abort word, at least this often.
 const LONGEST_REST: Duration = Duration::from_millis(1);
-
-static ROOM_TAKEN: AtomicUsize = AtomicUsize::new(0);
 
 /// A launch that has been checked, and waits in its stream.
 pub struct Launch {
@@ -47,31 +41,6 @@ enum State {
     Hung,
 }
 
-/// A part's share of [`ROOM_BYTES`].
-#[derive(Default)]
-pub struct Room {
-    block_bytes: usize,
-    blocks: usize,
-}
-
-impl Room {
-    /// Makes it at least large enough for so many blocks, if it can.
-    pub fn hold(&mut self, blocks: usize) -> bool {
-        let more = blocks.saturating_sub(self.blocks) * self.block_bytes;
-        let limit = if blocks == 1 { ROOM_BYTES } else { ROOM_BYTES / 2 };
-        let take = |taken| (more == 0 || taken + more <= limit).then_some(taken + more);
-        let fits = ROOM_TAKEN.fetch_update(Relaxed, Relaxed, take).is_ok();
-        self.blocks = if fits { self.blocks.max(blocks) } else { self.blocks };
-        fits
-    }
-}
-
-impl Drop for Room {
-    fn drop(&mut self) {
-        ROOM_TAKEN.fetch_sub(self.blocks * self.block_bytes, Relaxed);
-    }
-}
-
 fn read<const BYTES: usize>(address: u64) -> Option<[u8; BYTES]> {
     let mut bytes = [0; BYTES];
     Reach::new(&mut Room::default()).read(address, &mut bytes).ok().map(|()| bytes)
@@ -87,7 +56,7 @@ impl Launch {
         abort_word.into_iter().for_each(|word| self.execution.never_wait_for(word));
         self.execution.divide(*CORES).map(move |execution| Part {
             state: State::Running(Box::new(execution)),
-            room: Room { block_bytes, blocks: 0 },
+            room: Room::new(abort_word, block_bytes),
             abort_word,
             began,
             due: began,

@@ -9,18 +9,21 @@
 mod attributes;
 mod calls;
 mod complaint;
+mod decoded;
 mod kernel;
 mod memory;
 mod module;
 mod pages;
 mod pool;
 mod reach;
+mod room;
 mod transfer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use calls::*;
 pub use complaint::take_complaint;
+pub use decoded::Decoded;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

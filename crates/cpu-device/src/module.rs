@@ -1,7 +1,6 @@
 //! Loaded code. A "cubin" here is just the PTX.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Mutex;
+use std::collections::BTreeMap;
 
 use gpushare_cuda_abi::driver::*;
 use gpushare_cuda_entry::errors::{Result, valid};
@@ -10,16 +9,10 @@ use gpushare_ptx_exec::{Kernel, Program};
 
 use crate::attributes::{CAPABILITY, MOST_SHARED_BYTES, SHARED_BYTES, THREADS_PER_BLOCK};
 use crate::complaint::complain;
-use crate::lock;
 use crate::memory::Allocation;
 
 /// The executor keeps every register that the PTX names, so a block can take 1,024 times this.
 const MOST_THREAD_BYTES: usize = 256 << 10;
-/// As many as the broker compiles at once.
-const MOST_LINKED: usize = 4;
-
-/// What has been linked and not yet loaded, since other tenants wait during a load.
-static LINKED: Mutex<VecDeque<(String, Program)>> = Mutex::new(VecDeque::new());
 
 pub struct Module {
     pub linked: gpushare_ptx_exec::Module,
@@ -44,24 +37,8 @@ pub struct Code {
     functions: BTreeMap<usize, Function>,
 }
 
-fn compile(text: &str) -> Result<Program> {
-    Program::compile(text).map_err(|error| complain(CUDA_ERROR_INVALID_PTX, error))
-}
-
-pub fn link(text: &str) -> Result {
-    let (program, mut linked) = (compile(text)?, lock(&LINKED));
-    linked.truncate(MOST_LINKED - 1);
-    linked.push_front((text.into(), program));
-    Ok(())
-}
-
 impl Module {
-    pub fn load(text: &str) -> Result<Self> {
-        let mut linked = lock(&LINKED);
-        let known = linked.iter().position(|(it, _)| it == text).and_then(|at| linked.remove(at));
-        drop(linked);
-        let program = known.map_or_else(|| compile(text), |(_, program)| Ok(program))?;
-
+    pub fn load(program: &Program) -> Result<Self> {
         let (mut offsets, mut end, mut alignment) = (Vec::new(), 0usize, 1);
         for variable in program.variables() {
             // A kernel may read a constant's last bytes as part of a vector.

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use gpushare_ptx_exec::{Device, Inaccessible};
 
-use crate::kernel::Room;
 use crate::memory::{Mapping, space};
+use crate::room::Room;
 
 /// Most kernels use no more mappings than this.
 const REMEMBERED: usize = 16;

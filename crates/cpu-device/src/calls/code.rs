@@ -6,14 +6,15 @@ use std::sync::{LazyLock, Mutex};
 
 use gpushare_cuda_entry::arguments::Optional;
 use gpushare_cuda_entry::launch::Arguments;
+use gpushare_ptx_exec::Program;
 
 use super::prelude::*;
 use crate::attributes::{blocks_per_multiprocessor, machine};
 use crate::complaint::complain;
 use crate::kernel::Launch;
-use crate::lock;
-use crate::module::{self, Code, Module};
+use crate::module::{Code, Module};
 use crate::pool::{Work, pool};
+use crate::{Decoded, lock};
 
 static CODE: LazyLock<Mutex<Code>> = LazyLock::new(Mutex::default);
 /// Each one's text, once it has some.
@@ -28,7 +29,7 @@ unsafe fn text<'a>(start: *const c_char) -> Result<&'a str> {
 }
 
 calls!(
-    /// It heeds no options, and writes no log: [`crate::take_complaint`] has the cause of a failure.
+    /// It only passes the text on. [`Decoded`] is what compiles it.
     fn cuLinkCreate_v2(
         _count: c_uint,
         _names: *mut sys::CUjit_option,
@@ -54,7 +55,6 @@ calls!(
         ensure(kind as u32 == CU_JIT_INPUT_PTX, CUDA_ERROR_NOT_SUPPORTED)?;
         // SAFETY: the driver takes PTX only as a C string.
         let ptx = unsafe { text(data.cast()) }?;
-        module::link(ptx)?;
         let mut links = lock(&LINKS);
         let input = links.get_mut(&(link as usize)).ok_or(CUDA_ERROR_INVALID_HANDLE)?;
         ensure(input.is_empty(), CUDA_ERROR_NOT_SUPPORTED)?;
@@ -77,8 +77,13 @@ calls!(
     }
 
     fn cuModuleLoadData(module: *mut sys::CUmodule, image: *const c_void) -> module {
-        // SAFETY: PTX, and so what the linker makes, is a C string.
-        let (handle, loaded) = (new_handle(), Module::load(unsafe { text(image.cast()) }?)?);
+        let program = match Decoded::find(image as usize) {
+            Some(program) => program,
+            // SAFETY: PTX, and so what the linker makes, is a C string.
+            None => Program::compile(unsafe { text(image.cast()) }?)
+                .map_err(|error| complain(CUDA_ERROR_INVALID_PTX, error))?,
+        };
+        let (handle, loaded) = (new_handle(), Module::load(&program)?);
         lock(&CODE).modules.insert(handle, loaded);
         Ok(handle as sys::CUmodule)
     }

@@ -3,7 +3,7 @@ use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys;
-use gpushare_cpu_device::take_complaint;
+use gpushare_cpu_device::{Decoded, take_complaint};
 use gpushare_cuda_abi::driver::*;
 use gpushare_fence_abi::Constants;
 
@@ -21,7 +21,11 @@ struct Loaded {
 
 impl Loaded {
     fn new() -> Self {
-        let module = get!(cuModuleLoadData(KERNELS.as_ptr().cast()));
+        Self::of(KERNELS)
+    }
+
+    fn of(text: &str) -> Self {
+        let module = get!(cuModuleLoadData(text.as_ptr().cast()));
         let (abort_word, words) = (get!(cuMemAlloc_v2(4)), get!(cuMemAlloc_v2(4 << 20)));
         let loaded = Self { module, abort_word, words };
         write(loaded.variable(c"__gpushare_window") + Constants::ABORT, &[abort_word]);
@@ -193,20 +197,31 @@ fn a_kernel_that_could_not_run_is_refused_when_it_is_looked_up() {
     assert!(line.contains("registers would take over 256 KiB"), "{line}");
 }
 
-/// Each block takes 256 MiB, and waits for a million others.
 #[test]
-fn waiting_blocks_take_bounded_room_and_leave_some_for_other_launches() {
+fn a_decoded_image_is_not_read_again_however_often_it_is_loaded() {
+    let mut image = KERNELS.as_bytes().to_vec();
+    let decoded = Decoded::new(&image).unwrap();
+    image[0] = b'?';
+    let load = || code!(cuModuleLoadData(&mut null_mut(), image.as_ptr().cast()));
+    assert_eq!([load(), load()], [0; 2]);
+    drop(decoded);
+    assert_eq!(load(), CUDA_ERROR_INVALID_PTX);
+}
+
+/// Each of its blocks takes 245 MiB, and waits for a million others.
+#[test]
+fn one_process_cannot_take_the_room_that_anothers_blocks_need_to_meet() {
     alone(|| {
         let registers = ".reg .b32 %arrived, %all;";
         let text = KERNELS.replace(registers, &format!("{registers} .local .b8 padding[250000];"));
-        let (it, module) = (Loaded::new(), get!(cuModuleLoadData(text.as_ptr().cast())));
-        Loaded { module, ..it }.launch(c"meet", [1 << 20, 1, 1024], it.words);
-        let begun = || read(it.words, 1)[0].div_ceil(1024);
-        while begun() < 4 {
+        let (hog, other) = (Loaded::of(&text), Loaded::new());
+        hog.launch(c"meet", [1 << 20, 1, 1024], hog.words);
+        let begun = || read(hog.words, 1)[0].div_ceil(1024);
+        while begun() < 2 {
             std::thread::sleep(Duration::from_millis(10));
         }
-        assert_eq!(it.run(c"nap", [1, 1, 1], 1000), 0);
-        let cores = std::thread::available_parallelism().unwrap().get() as u32;
-        assert!(begun() <= 8.min(3 + cores), "{}", begun());
+        assert_eq!(other.run(c"nap", [1, 1, 1], 1000), 0);
+        assert_eq!(other.run(c"meet", [132 * 32, 1, 1], other.words), 0);
+        assert_eq!(begun(), 2);
     });
 }
