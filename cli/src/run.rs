@@ -136,10 +136,6 @@ impl Arguments {
                 self.isolation == Isolation::Sandbox,
                 "only a sandbox can run on the CPU; add --isolation sandbox"
             );
-            ensure!(
-                !self.multi_gpu,
-                "a virtual GPU is made of GPUs; leave out --multi-gpu or --device cpu"
-            );
         }
         Ok(self.device)
     }

@@ -93,9 +93,7 @@ pub fn check_shape(grant: &Grant) -> Result<()> {
     let Some(Sandbox { ceiling, multi_gpu, .. }) = grant.sandbox else {
         return if is_on_cpu { Err(Error::ProcessOnCpu) } else { Ok(()) };
     };
-    if is_on_cpu && multi_gpu.is_some() {
-        Err(Error::LegOnCpu)
-    } else if grant.gpus.len() > 1 && multi_gpu.is_none() {
+    if grant.gpus.len() > 1 && multi_gpu.is_none() {
         Err(Error::SandboxGpus(grant.gpus.len()))
     } else if grant.bounds.is_none() {
         Err(Error::SandboxBounds)

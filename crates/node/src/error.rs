@@ -72,8 +72,6 @@ pub enum Error {
     NoCpu,
     #[error("only a sandbox can run on the CPU; ask for Sandbox isolation")]
     ProcessOnCpu,
-    #[error("a virtual GPU is made of GPUs, and the CPU cannot be one of them")]
-    LegOnCpu,
     #[error("this node has no tenant {0}")]
     UnknownTenant(String),
     #[error("tenant {0} has Process isolation, and only a sandbox can move")]

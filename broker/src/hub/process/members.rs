@@ -165,6 +165,16 @@ impl Process {
         self.membership.is_behind = true;
     }
 
+    /// Before a call that would wait for a GPU's owners, and hold them up.
+    pub(super) fn give_up_wanted_loans(&mut self) {
+        for (_, member) in self.legs.iter_mut().filter(|it| it.1.stage == Stage::Borrowed) {
+            if member.leg.affirms(LegCall::IsWanted) {
+                let line = "its owners are using it, and the process needs more memory or code";
+                member.fault = Some(Refusal::new(CUDA_ERROR_NOT_READY, line));
+            }
+        }
+    }
+
     fn begin_leaving(&mut self, gpu: Gpu) {
         self.set_stage(gpu, Stage::Leaving { was_owned: self.legs[gpu].stage == Stage::Owned });
     }

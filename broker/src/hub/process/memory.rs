@@ -69,7 +69,11 @@ impl Process {
     }
 
     pub(super) fn make_block(&mut self, bytes: u64) -> Result<Content, Refusal> {
+        let chunks = self.space.chunks_in_use();
         let range = self.take_addresses(bytes, 1)?;
+        if self.space.chunks_in_use() > chunks {
+            self.give_up_wanted_loans();
+        }
         match self.legs.add(Item::Block { address: range.start, bytes }) {
             Ok((item, _)) => Ok(Content::Allocation { range, item }),
             Err(refusal) => {

@@ -53,6 +53,7 @@ impl Process {
     /// The file is kept, for legs that join later. Each fences it for itself.
     pub(super) fn load(&mut self, ptx: OwnedFd) -> Result<Answer, Refusal> {
         self.bind()?;
+        self.give_up_wanted_loans();
         let outline = self.legs.ask(|member| {
             member.leg.begin(Call::Leg { call: LegCall::Outline }, Some(ptx.as_fd()));
             member.leg.answer()

@@ -45,6 +45,10 @@ impl Space {
         self.lease.as_ref().map_or(1, |it| it.1)
     }
 
+    pub fn chunks_in_use(&self) -> usize {
+        self.chunks.len()
+    }
+
     pub fn chunks_of(&self, range: &Range<u64>) -> impl Iterator<Item = u64> + use<> {
         let bytes = self.chunk_bytes();
         (range.start - range.start % bytes..range.end).step_by(bytes as usize)

@@ -13,6 +13,7 @@ mod raw;
 mod requests;
 mod runaways;
 mod shares;
+mod spread;
 mod strays;
 
 use std::io::Write;

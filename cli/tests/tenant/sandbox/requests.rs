@@ -6,7 +6,7 @@ use gpushare_channel::{Call, Place, Request, STAGING_BYTES, Shape, Work};
 use super::raw::{ONE_THREAD, Raw, STAGING, device, handle, refusal};
 use super::*;
 
-const PINNED: u64 = 8192;
+pub const PINNED: u64 = 8192;
 
 #[test]
 fn anothers_handles_and_addresses_name_nothing() {
@@ -50,7 +50,7 @@ fn anothers_handles_and_addresses_name_nothing() {
 }
 
 /// Given the process's one allocation of a page, its pinned buffer, and the neighbour's secrets.
-fn bad_transfers(own: u64, buffer: u32, secrets: u64) -> Vec<Work<'static>> {
+pub fn bad_transfers(own: u64, buffer: u32, secrets: u64) -> Vec<Work<'static>> {
     let (mine, theirs, staged) = (device(own), device(secrets), STAGING_BYTES as u64);
     let (pinned, gap) = (Place { buffer, at: 0, pitch: 0 }, secrets.wrapping_sub(own));
     let copy = |to, from, width, rows| Work::Copy { to, from, width, rows };

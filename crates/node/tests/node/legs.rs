@@ -92,7 +92,6 @@ fn one_leg_moves_and_the_old_is_released_only_when_the_hub_has_let_go() {
     let refusal = |from, to| rig.node.begin_move("a", from, to, false).unwrap_err();
     assert!(matches!(refusal(None, third), Error::WhichLeg(_, 2)));
     assert!(matches!(refusal(Some(first), second), Error::HasLeg(..)));
-    assert!(matches!(refusal(Some(first), GpuUuid::CPU), Error::LegOnCpu));
 
     rig.broker.state().is_slow = true;
     rig.node.begin_move("a", Some(first), third, false).unwrap();

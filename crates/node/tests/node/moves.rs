@@ -193,7 +193,6 @@ fn the_cpu_takes_sandboxes_up_to_its_budget_with_nothing_set_aside() {
     let on_cpu = |grant| Grant { gpus: vec![CPU], ..grant };
     let refusal = |grant| rig.node.admit("b", &on_cpu(grant)).unwrap_err();
     assert!(matches!(refusal(rig.process(0, 1)), Error::ProcessOnCpu));
-    assert!(matches!(refusal(rig.sandbox(&[0], 1, Some(Default::default()))), Error::LegOnCpu));
     let grant = on_cpu(rig.sandbox(&[0], 4, None));
     rig.admit("a", &grant);
     assert!(matches!(refusal(rig.sandbox(&[0], 1, None)), Error::NoMemory { .. }));

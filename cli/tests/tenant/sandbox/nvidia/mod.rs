@@ -12,14 +12,20 @@ const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tenant/sandbox
 
 /// Whether it succeeded, its output, and the lines on its error stream but for its device's label.
 fn ending(machine: &Machine, command: &[&Path]) -> (bool, String, Vec<String>) {
-    let done = machine.run("--isolation sandbox --memory 256Mi").args(command).output().unwrap();
+    ending_with(machine, "", command)
+}
+
+fn ending_with(machine: &Machine, flags: &str, command: &[&Path]) -> (bool, String, Vec<String>) {
+    let mut run = machine.run(&format!("--isolation sandbox --memory 256Mi {flags}"));
+    let done = run.args(command).output().unwrap();
     let [out, err] = [done.stdout, done.stderr].map(|text| String::from_utf8(text).unwrap());
     let said = err.lines().filter(|line| !line.starts_with("gpushare: running on"));
     (done.status.success(), out, said.map(String::from).collect())
 }
 
-fn gpu_and_cpu() -> [Machine; 2] {
-    [Machine::new(1), Machine::without_gpus()]
+/// One GPU, the CPU, and a virtual GPU over two, each with its flags.
+fn places() -> [(Machine, &'static str); 3] {
+    [(Machine::new(1), ""), (Machine::without_gpus(), ""), (Machine::new(2), spread::TWO_GPUS)]
 }
 
 fn program(machine: &Machine, toolkit: Toolkit, source: &str, flags: &str) -> PathBuf {
@@ -44,15 +50,19 @@ fn cases(machine: &Machine, program: &Path) -> Vec<String> {
 
 #[test]
 fn programs_from_both_compilers_give_checked_results() {
-    let machines = gpu_and_cpu();
+    let places = places();
     for (toolkit, flags) in [
         (Toolkit::Cuda12, "-cudart shared"),
         (Toolkit::Cuda13, "-cudart shared -arch=sm_90 -G --default-stream per-thread"),
     ] {
-        let program = program(&machines[0], toolkit, "program.cu", flags);
+        let program = program(&places[0].0, toolkit, "program.cu", flags);
         let printed = "hello from thread 0 of kernel 42\npassed\n";
-        for machine in &machines {
-            assert_eq!(ending(machine, &[&program]), (true, printed.into(), vec![]), "{toolkit:?}");
+        for (machine, place) in &places {
+            assert_eq!(
+                ending_with(machine, place, &[&program]),
+                (true, printed.into(), vec![]),
+                "{toolkit:?}"
+            );
         }
         assert_eq!(obstacles(&program), [""; 0]);
     }
@@ -60,15 +70,15 @@ fn programs_from_both_compilers_give_checked_results() {
 
 #[test]
 fn what_courses_teach_of_kernels_works() {
-    let machines = gpu_and_cpu();
+    let places = places();
     for toolkit in Toolkit::ALL {
-        let program = program(&machines[0], toolkit, "kernels.cu", "-cudart shared -arch=sm_80");
-        let cases = cases(&machines[0], &program);
+        let program = program(&places[0].0, toolkit, "kernels.cu", "-cudart shared -arch=sm_80");
+        let cases = cases(&places[0].0, &program);
         assert!(cases.len() > 5, "{cases:?}");
-        for (case, machine) in
-            cases.iter().flat_map(|case| machines.each_ref().map(|it| (case, it)))
+        for (case, (machine, place)) in
+            cases.iter().flat_map(|case| places.each_ref().map(|it| (case, it)))
         {
-            let (passed, out, said) = ending(machine, &[&program, Path::new(&case)]);
+            let (passed, out, said) = ending_with(machine, place, &[&program, Path::new(&case)]);
             assert!(passed && out == "passed\n", "{case}: {out} {said:?}");
             let lines = usize::from(case.contains("assertion"));
             assert!(
@@ -81,10 +91,13 @@ fn what_courses_teach_of_kernels_works() {
 
 #[test]
 fn thrust_sorts_transforms_and_reduces() {
-    let machines = gpu_and_cpu();
-    let program = program(&machines[0], Toolkit::Cuda13, "thrust.cu", "-cudart shared -arch=sm_80");
-    for machine in &machines {
-        assert_eq!(ending(machine, &[&program]), (true, "199990000 -19999\n".into(), vec![]));
+    let places = places();
+    let program = program(&places[0].0, Toolkit::Cuda13, "thrust.cu", "-cudart shared -arch=sm_80");
+    for (machine, place) in &places {
+        assert_eq!(
+            ending_with(machine, place, &[&program]),
+            (true, "199990000 -19999\n".into(), vec![])
+        );
     }
 }
 
