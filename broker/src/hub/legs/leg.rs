@@ -107,6 +107,11 @@ impl Leg {
         self.is_gone |= self.client.has_hung_up();
     }
 
+    /// Whether it has failed with no word of why.
+    pub fn has_vanished(&self) -> bool {
+        self.is_gone && self.client.failure().is_none()
+    }
+
     pub fn failure(&self) -> Option<Refusal> {
         (self.is_gone || self.client.failure().is_some()).then(|| self.cause())
     }

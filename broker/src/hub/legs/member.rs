@@ -50,6 +50,11 @@ impl Member {
         matches!(self.stage, Stage::Joining { .. })
     }
 
+    /// Whether the planner knows of it.
+    pub fn is_planned(&self) -> bool {
+        !self.is_joining() && self.stage != Stage::Standby
+    }
+
     /// Whether it gets each item as that is made.
     pub fn is_in_step(&self) -> bool {
         !self.is_joining() && self.fault.is_none() && self.leg.failure().is_none()

@@ -16,7 +16,7 @@ use crate::refusal::Refusal;
 /// The least chunk.
 const TRIAL_BYTES: u64 = 8 << 20;
 /// The best counts, since other work can only slow one.
-const TRIES: usize = 2;
+const TRIES: usize = 3;
 
 impl Process {
     /// The window is open.

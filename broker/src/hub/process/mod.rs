@@ -16,6 +16,7 @@ mod pulls;
 mod space;
 mod steps;
 mod tasks;
+mod watching;
 
 use std::convert::Infallible;
 use std::num::NonZero;
@@ -36,6 +37,7 @@ use self::pulls::Pulls;
 use self::space::Space;
 use self::steps::Flights;
 use self::tasks::Task;
+use self::watching::Watch;
 use super::legs::Legs;
 use super::tenant::Tenant;
 use crate::allowance::Taken;
@@ -61,6 +63,7 @@ pub struct Process {
     flights: Flights,
     legs: Legs,
     membership: Membership,
+    watch: Watch,
     pulls: Pulls,
     space: Space,
     buffers: Buffers,
@@ -91,6 +94,7 @@ impl Process {
             flights: Flights::default(),
             legs: Legs::default(),
             membership: Membership::default(),
+            watch: Watch::default(),
             pulls: Pulls::default(),
             space: Space::default(),
             buffers: Buffers::default(),
