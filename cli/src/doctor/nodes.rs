@@ -88,11 +88,9 @@ fn cordon(node: &GpuNode) -> Option<Finding> {
         node.status.as_ref()?.conditions.iter().find(|it| it.type_ == DRAINED_CONDITION)?;
     let name = node.name_any();
     let finding = Level::Warning.of("Cordon", format!("on {name}, {}", drained.message));
-    Some(
-        finding.mend(format!(
-            "to lift it, remove the annotation {CORDON_ANNOTATION} from its GpuNode"
-        )),
-    )
+    Some(finding.mend(format!(
+        "once it is not needed, remove the annotation {CORDON_ANNOTATION} from its GpuNode"
+    )))
 }
 
 /// A DaemonSet's pod that waits to be scheduled names its node only in its affinity, and is left out.

@@ -47,7 +47,7 @@ pub fn run(cluster: &Cluster, Arguments { name, to, from, .. }: &Arguments) -> R
         // The operator takes the ask off in the write that answers it.
         match News::on(&pod).filter(|_| asked.is_none()) {
             Some(News { step: Step::Done, message }) => {
-                return terminal::print(&format!("moved pod {name}: {}\n", plain(&message)));
+                return terminal::print(&format!("pod {name}: {}\n", plain(&message)));
             }
             Some(News { step: Step::Failed | Step::Refused, message }) => {
                 bail!("pod {name} was not moved: {}", plain(&message))

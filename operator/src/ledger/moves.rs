@@ -89,7 +89,7 @@ impl Ledger {
             true => (
                 moving.applied_to(&granted.grant.gpus),
                 Step::Done,
-                format!("from {from} to {to}: {message}"),
+                format!("moved from {from} to {to}: {message}"),
             ),
             false => (
                 granted.grant.gpus.clone(),

@@ -110,7 +110,7 @@ impl Site {
 #[test]
 fn a_move_holds_both_gpus_under_any_leader_until_its_node_tells_how_that_very_move_ended() {
     for (arrived, held, news) in [
-        (true, [0, 10], "s GpuMoved: from GPU 0 to GPU 1: as arranged"),
+        (true, [0, 10], "s GpuMoved: moved from GPU 0 to GPU 1: as arranged"),
         (
             false,
             [10, 0],
