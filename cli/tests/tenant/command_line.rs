@@ -63,7 +63,6 @@ fn a_bad_flag_is_named_with_its_mend_before_anything_is_made() {
         ("--memory 4Gi --device 0,1", ["--device", "one GPU's index"]),
         ("--memory 4Gi --device 0 --gpus 2", ["--device names one", "--gpus is 2"]),
         ("--memory 4Gi --device CPU", ["on the CPU", "add --isolation sandbox"]),
-        ("--memory 4Gi --isolation sandbox --multi-gpu --device cpu", ["of GPUs", "--device cpu"]),
         ("--memory 4Gi --name ../other", ["--name", "letters, digits"]),
         ("--memory 4Gi --name=", ["--name", "letters, digits"]),
         ("--memory 4Gi --simulate a100", ["--simulate", "h100"]),

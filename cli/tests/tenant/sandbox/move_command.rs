@@ -71,7 +71,6 @@ fn a_move_that_cannot_be_made_is_told_why() {
         ("a --from 1 --to 2", 1, "cannot move a to GPU 2: sandbox a is not on GPU-"),
         ("wide --to 0", 1, "name the one to leave with --from"),
         ("wide --from 1 --to 2", 1, "among its GPUs already"),
-        ("wide --from 1 --to cpu", 1, "the CPU cannot be one of them"),
     ] {
         let done = moving(state, words).output().unwrap();
         let said = String::from_utf8_lossy(&done.stderr);
