@@ -22,6 +22,8 @@ enum Part {
     Shares,
     /// What a sandbox's calls and copies cost, and how sandboxes share a simulated GPU.
     Sandbox,
+    /// How well a virtual GPU uses several simulated ones, and what moves, loans and the CPU cost.
+    Devices,
     /// How well pods are packed, beside first-fit and best-fit, and how fast.
     Placement,
     /// The control plane with 1,000 nodes, on a fresh local cluster. Needs root.
@@ -51,6 +53,7 @@ pub fn run(options: &Options) -> Result<()> {
             Part::Shim => of_shim(["shim"])?,
             Part::Scrape => of_shim(["scrape"])?,
             Part::Sandbox => of_shim(["sandbox"])?,
+            Part::Devices => of_shim(["devices"])?,
             Part::Shares => of_shim(["shares"].into_iter().chain(simulate.then_some(SIMULATE)))?,
             Part::Placement => {
                 let folder = artefacts::build(Profile::Release, &["gpushare-bench"])?;

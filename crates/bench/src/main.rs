@@ -3,6 +3,7 @@
 //! driver the loader gives it.
 
 mod calls;
+mod devices;
 mod driver;
 mod idle;
 mod placement;
@@ -29,6 +30,8 @@ enum Task {
     Shares(shares::Options),
     /// Time a sandbox's calls and copies, and count what sandboxes complete on a simulated GPU
     Sandbox(sandbox::Options),
+    /// Weigh the policies of a virtual GPU over several, and time moves, loans and the CPU device
+    Devices(devices::Options),
     /// Time scrapes of a daemon with many tenants, on simulated GPUs, and what they cost its turns
     Scrape(shares::scrape::Options),
     /// Pack seeded traces beside first-fit and best-fit, and time the choice of GPUs and victims
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
         Task::Shim { rounds } => shim::print(rounds.into())?,
         Task::Shares(options) => shares::run(&options)?,
         Task::Sandbox(options) => sandbox::run(&options)?,
+        Task::Devices(options) => devices::run(&options)?,
         Task::Scrape(options) => shares::scrape::run(&options)?,
         Task::Placement(options) => placement::run(&options),
         Task::Calls { live } => println!("{}", serde_json::to_string(&calls::measure(live)?)?),

@@ -1,6 +1,7 @@
 //! Where each resource is current, and which unfinished steps touch each copy of it.
 
 use gpushare_units::Bytes;
+use smallvec::SmallVec;
 
 use crate::gpus::GpuSet;
 use crate::lanes::Mark;
@@ -19,7 +20,9 @@ pub struct Copies {
     bytes: Option<Bytes>,
     /// As it will be once the steps that have started end.
     current: GpuSet,
-    touches: Vec<Touch>,
+    /// As it will be once the tasks that have a GPU have run. It is only a hint.
+    expected: GpuSet,
+    touches: SmallVec<[Touch; 2]>,
     /// Its place among the scattered.
     listed_at: Option<u32>,
 }
@@ -31,6 +34,10 @@ impl Copies {
 
     pub fn current(&self) -> GpuSet {
         self.current
+    }
+
+    pub fn expected(&self) -> GpuSet {
+        self.expected
     }
 
     /// Its size, if such an access on that GPU needs a pull first.
@@ -47,6 +54,11 @@ impl Copies {
         let copy = self.copy_for(gpu);
         let conflicts = move |it: &&Touch| it.copy == copy && (it.writes || access != Access::Read);
         self.touches.iter().filter(conflicts).map(|touch| touch.by)
+    }
+
+    /// At most one for each copy.
+    pub fn writers(&self) -> impl Iterator<Item = Mark> {
+        self.touches.iter().filter(|touch| touch.writes).map(|touch| touch.by)
     }
 
     pub fn users(&self) -> impl Iterator<Item = Mark> {
@@ -74,6 +86,7 @@ pub struct Resources {
 impl std::ops::Index<Resource> for Resources {
     type Output = Copies;
 
+    #[inline]
     fn index(&self, resource: Resource) -> &Copies {
         &self.all[resource.0]
     }
@@ -81,7 +94,8 @@ impl std::ops::Index<Resource> for Resources {
 
 impl Resources {
     pub fn add(&mut self, bytes: Option<Bytes>, current: GpuSet) -> Resource {
-        let copies = Copies { bytes, current, touches: Vec::new(), listed_at: None };
+        let copies =
+            Copies { bytes, current, expected: current, touches: SmallVec::new(), listed_at: None };
         let resource = Resource(self.all.insert(copies));
         self.set_current(resource, current);
         resource
@@ -117,6 +131,17 @@ impl Resources {
         }
     }
 
+    pub fn expect(&mut self, resource: Resource, access: Access, gpu: Gpu) {
+        let expected = &mut self.all[resource.0].expected;
+        let kept = if access == Access::Read { *expected } else { GpuSet::default() };
+        *expected = kept | GpuSet::only(gpu);
+    }
+
+    /// Empty for one that has gone.
+    pub fn expected(&self, resource: Resource) -> GpuSet {
+        self.all.get(resource.0).map(Copies::expected).unwrap_or_default()
+    }
+
     pub fn start_use(&mut self, resource: Resource, access: Access, by: Mark) {
         self.all[resource.0].touch(by.lane.gpu(), by, access != Access::Read);
         if access != Access::Read {
@@ -135,8 +160,8 @@ impl Resources {
     pub fn end_use(&mut self, resource: Resource, by: Mark) {
         let touches = &mut self.all[resource.0].touches;
         touches.retain(|touch| touch.by != by);
-        if touches.is_empty() {
-            touches.shrink_to(4);
+        if touches.is_empty() && touches.capacity() > 16 {
+            touches.shrink_to_fit();
         }
     }
 

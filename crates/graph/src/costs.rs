@@ -1,6 +1,6 @@
 //! What kernels have been seen to take.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use crate::Nanos;
 
@@ -23,7 +23,7 @@ pub struct Sample {
 }
 
 #[derive(Default)]
-pub struct Costs(HashMap<u64, Cost>);
+pub struct Costs(FxHashMap<u64, Cost>);
 
 impl Costs {
     pub fn of(&self, identity: u64) -> Option<Cost> {

@@ -18,6 +18,7 @@ pub enum Tenure {
 pub struct GpuSet(u16);
 
 impl GpuSet {
+    #[inline]
     pub fn only(gpu: Gpu) -> Self {
         assert!(gpu < MOST_GPUS);
         Self(1 << gpu)

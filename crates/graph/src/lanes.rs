@@ -3,13 +3,18 @@
 use std::collections::VecDeque;
 
 use crate::costs::Sample;
-use crate::{Gpu, Kind, MOST_GPUS, Nanos, Resource, Use};
+use crate::links::LATENCY;
+use crate::{Gpu, Kind, MOST_GPUS, Nanos, Resource, Uses};
 
 /// Of each GPU.
 pub const LANES: usize = 8;
 pub const ENGINES: usize = 4;
+/// Of each engine, and then the end.
+const FIRST_LANES: [usize; ENGINES + 1] = [0, 4, 5, 6, LANES];
 /// A lane is fed this far ahead, which hides the way to the driver and back.
 const HORIZON: Nanos = 1_000_000;
+/// Waiting for this much costs less than a second lane, whose end only the driver can wait for.
+pub const TRIFLE: Nanos = 50_000;
 const DEEPEST: usize = 64;
 
 /// A queue of steps on one GPU, which run in order.
@@ -17,6 +22,7 @@ const DEEPEST: usize = 64;
 pub struct Lane(u8);
 
 impl Lane {
+    #[inline]
     pub fn new(gpu: Gpu, index: usize) -> Self {
         assert!(gpu < MOST_GPUS && index < LANES);
         Self((gpu * LANES + index) as u8)
@@ -62,10 +68,13 @@ impl Engine {
         }
     }
 
+    #[inline]
     pub fn lanes(self, gpu: Gpu) -> impl Iterator<Item = Lane> {
-        [0..4, 4..5, 5..6, 6..8][self as usize].clone().map(move |index| Lane::new(gpu, index))
+        (FIRST_LANES[self as usize]..FIRST_LANES[self as usize + 1])
+            .map(move |it| Lane::new(gpu, it))
     }
 
+    #[inline]
     pub fn behind(lane: Lane) -> Self {
         use Engine::*;
         [Compute, Compute, Compute, Compute, Upload, Download, Pull, Pull][lane.index()]
@@ -80,7 +89,7 @@ pub struct Mark {
 }
 
 pub enum Doing {
-    Task { kind: Kind, uses: Vec<Use> },
+    Task { kind: Kind, uses: Uses },
     Pull { resource: Resource, from: Gpu },
 }
 
@@ -93,11 +102,19 @@ pub struct Estimate {
     pub bound: Nanos,
 }
 
+impl Estimate {
+    /// Of a pull. It is never 0.
+    fn on_the_wire(self) -> Nanos {
+        self.cost - LATENCY + 1
+    }
+}
+
 struct Started {
     doing: Doing,
     estimate: Estimate,
     /// Its engine's `ever`, with it.
     through: Nanos,
+    through_lane: Nanos,
 }
 
 #[derive(Default)]
@@ -105,6 +122,7 @@ struct Queue {
     steps: VecDeque<Started>,
     finished: u64,
     cost: Nanos,
+    ever: Nanos,
     /// When the first step came to the front, by the clock and by its engine's `shared`.
     since: Nanos,
     shared_since: Nanos,
@@ -135,7 +153,7 @@ pub struct Lanes {
     queues: Vec<Queue>,
     loads: [[Load; ENGINES]; MOST_GPUS],
     bounds: [Nanos; MOST_GPUS],
-    /// The cost of the pulls from each GPU.
+    /// The time that the pulls from each GPU spend on links.
     outgoing: [Nanos; MOST_GPUS],
     busy: LaneSet,
 }
@@ -149,6 +167,7 @@ impl Default for Lanes {
 }
 
 impl Lanes {
+    #[inline]
     fn queue(&self, lane: Lane) -> &Queue {
         &self.queues[usize::from(lane.0)]
     }
@@ -157,6 +176,7 @@ impl Lanes {
         self.busy
     }
 
+    #[inline]
     pub fn len(&self, lane: Lane) -> usize {
         self.queue(lane).steps.len()
     }
@@ -174,6 +194,7 @@ impl Lanes {
         self.outgoing[gpu]
     }
 
+    #[inline]
     pub fn has_ended(&self, mark: Mark) -> bool {
         self.queue(mark.lane).finished >= mark.count
     }
@@ -182,11 +203,20 @@ impl Lanes {
         Mark { lane, count: self.queue(lane).finished + 1 }
     }
 
+    #[inline]
     pub fn last(&self, lane: Lane) -> Mark {
         Mark { lane, count: self.queue(lane).finished + self.len(lane) as u64 }
     }
 
+    /// Whether little or nothing is behind an unfinished step in its lane.
+    pub fn is_near_last(&self, mark: Mark) -> bool {
+        let queue = self.queue(mark.lane);
+        let step = &queue.steps[(mark.count - queue.finished - 1) as usize];
+        queue.ever.wrapping_sub(step.through_lane) < TRIFLE
+    }
+
     /// Whether it takes a step that could not begin sooner anywhere else.
+    #[inline]
     pub fn has_room(&self, lane: Lane) -> bool {
         let Queue { steps, cost, .. } = self.queue(lane);
         steps.front().is_none_or(|it| cost - it.estimate.cost < HORIZON && steps.len() < DEEPEST)
@@ -201,6 +231,7 @@ impl Lanes {
     }
 
     /// How long from now the engine is busy. What is overdue is taken to need as long again.
+    #[inline]
     pub fn backlog(&self, gpu: Gpu, engine: Engine, now: Nanos) -> Nanos {
         let load = &self.loads[gpu][engine as usize];
         if load.steps == 0 { 0 } else { (load.since + load.cost).abs_diff(now) }
@@ -216,6 +247,7 @@ impl Lanes {
     }
 
     /// The mark that the lane's next step will have.
+    #[inline]
     pub fn next(&self, lane: Lane) -> Mark {
         Mark { lane, count: self.last(lane).count + 1 }
     }
@@ -236,11 +268,17 @@ impl Lanes {
         load.cost += estimate.cost;
         load.ever = load.ever.wrapping_add(estimate.cost);
         queue.cost += estimate.cost;
+        queue.ever = queue.ever.wrapping_add(estimate.cost);
         self.bounds[lane.gpu()] += estimate.bound;
         if let Doing::Pull { from, .. } = doing {
-            self.outgoing[from] += estimate.cost;
+            self.outgoing[from] += estimate.on_the_wire();
         }
-        queue.steps.push_back(Started { doing, estimate, through: load.ever });
+        queue.steps.push_back(Started {
+            doing,
+            estimate,
+            through: load.ever,
+            through_lane: queue.ever,
+        });
     }
 
     /// Steps that are seen to end together part the time by their estimates.
@@ -260,9 +298,10 @@ impl Lanes {
             queue.finished += 1;
             self.bounds[lane.gpu()] -= estimate.bound;
             if let Doing::Pull { from, .. } = doing {
-                self.outgoing[from] -= estimate.cost;
+                self.outgoing[from] -= estimate.on_the_wire();
             }
-            let share = (shared as f64 * estimate.cost as f64 / cost as f64) as Nanos;
+            let part = || (shared as f64 * estimate.cost as f64 / cost as f64) as Nanos;
+            let share = if count == 1 { shared } else { part() };
             each(Mark { lane, count: queue.finished }, doing, Sample { share, elapsed });
         }
         (load.steps, load.cost, load.since) = (load.steps - count, load.cost - cost, now);

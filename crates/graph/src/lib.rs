@@ -14,12 +14,14 @@
 mod copies;
 mod costs;
 mod gpus;
+mod kin;
 mod lanes;
 mod links;
 mod order;
 mod planner;
 mod policy;
 mod slots;
+mod waiting;
 
 pub use gpus::{Gpu, MOST_GPUS, Tenure};
 use gpushare_units::Bytes;
@@ -52,6 +54,7 @@ pub enum Access {
 }
 
 pub type Use = (Resource, Access);
+type Uses = smallvec::SmallVec<[Use; 4]>;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Reach<'a> {

@@ -4,28 +4,33 @@ use gpushare_units::Bytes;
 
 use crate::{Gpu, MOST_GPUS, Nanos};
 
-/// Bytes a nanosecond, until the driver says better: PCIe 3.
-const ASSUMED_SPEED: f32 = 12.0;
+/// A second, until the driver says better: PCIe 3.
+const ASSUMED: Bytes = Bytes(12_000_000_000);
+/// Speeds are kept as the time for this many bytes.
+const UNIT: u64 = 1 << 20;
 /// To start a copy and to hear of its end.
 pub const LATENCY: Nanos = 15_000;
 
-/// In nanoseconds a byte.
 pub struct Links {
     /// By destination, and then by source.
-    between: [[f32; MOST_GPUS]; MOST_GPUS],
-    host: [f32; MOST_GPUS],
+    between: [[Nanos; MOST_GPUS]; MOST_GPUS],
+    host: [Nanos; MOST_GPUS],
 }
 
 impl Default for Links {
     fn default() -> Self {
-        let row = [ASSUMED_SPEED.recip(); MOST_GPUS];
+        let row = [slowness(ASSUMED); MOST_GPUS];
         Self { between: [row; MOST_GPUS], host: row }
     }
 }
 
-/// A measure that failed must not make sums overflow, so no link counts as under 10 MB/s.
-fn slowness(per_second: Bytes) -> f32 {
-    1e9 / per_second.0.max(10_000_000) as f32
+/// A measure may have failed, so no link counts as under 10 MB/s.
+fn slowness(per_second: Bytes) -> Nanos {
+    UNIT * 1_000_000_000 / per_second.0.max(10_000_000)
+}
+
+fn time(bytes: Bytes, slowness: Nanos) -> Nanos {
+    LATENCY + bytes.0.saturating_mul(slowness) / UNIT
 }
 
 impl Links {
@@ -38,10 +43,10 @@ impl Links {
     }
 
     pub fn pull(&self, from: Gpu, to: Gpu, bytes: Bytes) -> Nanos {
-        LATENCY + (bytes.0 as f32 * self.between[to][from]) as Nanos
+        time(bytes, self.between[to][from])
     }
 
     pub fn with_host(&self, gpu: Gpu, bytes: Bytes) -> Nanos {
-        LATENCY + (bytes.0 as f32 * self.host[gpu]) as Nanos
+        time(bytes, self.host[gpu])
     }
 }

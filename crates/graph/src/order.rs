@@ -6,7 +6,7 @@ use std::collections::{BinaryHeap, VecDeque};
 
 use crate::lanes::{ENGINES, Engine};
 use crate::slots::Slots;
-use crate::{Access, Kind, Resource, Use};
+use crate::{Access, Kind, Resource, Uses};
 
 pub enum Job<T> {
     Run(Kind, T),
@@ -16,7 +16,7 @@ pub enum Job<T> {
 pub struct Task<T> {
     pub job: Job<T>,
     /// Each resource once.
-    pub uses: Vec<Use>,
+    pub uses: Uses,
     /// It reaches everything, and has no `uses`.
     is_barrier: bool,
     number: u64,
@@ -79,7 +79,7 @@ impl<T> Order<T> {
     }
 
     /// Without `uses` it is a barrier.
-    pub fn submit(&mut self, job: Job<T>, uses: Option<Vec<Use>>) {
+    pub fn submit(&mut self, job: Job<T>, uses: Option<Uses>) {
         self.submitted += 1;
         let (is_barrier, uses) = (uses.is_none(), uses.unwrap_or_default());
         let task = Task { job, uses, is_barrier, number: self.submitted, locks_awaited: 0 };
@@ -112,6 +112,19 @@ impl<T> Order<T> {
 
     pub fn take_due(&mut self, engine: Engine) -> Option<u32> {
         self.due[engine as usize].pop().map(|Reverse((_, slot))| slot)
+    }
+
+    /// How many tasks whose turn it is share the resource.
+    pub fn sharers(&self, resource: Resource) -> u32 {
+        self.locks[resource.index()].holders
+    }
+
+    /// Tasks that are next to write a resource, and wait for nothing else.
+    pub fn heirs(&self, resource: Resource) -> impl Iterator<Item = u32> {
+        let waiting = self.locks[resource.index()].waiting.iter();
+        let is_heir =
+            |it: &&(u32, Access)| it.1 == Access::Write && self.tasks[it.0].locks_awaited == 1;
+        waiting.take_while(is_heir).map(|it| it.0)
     }
 
     /// The barrier before which everything has started.

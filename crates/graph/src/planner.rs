@@ -7,16 +7,19 @@ mod starting;
 use std::time::Duration;
 
 use gpushare_units::{Bytes, DevicePolicy};
-use placing::Placed;
 
 use crate::copies::Resources;
 use crate::costs::Costs;
-use crate::gpus::Gpus;
+use crate::gpus::{GpuSet, Gpus};
+use crate::kin::Kin;
 use crate::lanes::{Doing, ENGINES, LaneSet, Lanes, Mark};
 use crate::links::Links;
 use crate::order::{Job, Order};
-use crate::policy::{Promised, View};
-use crate::{Access, Gpu, Kind, Lane, MOST_GPUS, MOST_USES, Nanos, Reach, Resource, Step, Use};
+use crate::policy::View;
+use crate::waiting::Waiting;
+use crate::{
+    Access, Gpu, Kind, Lane, MOST_GPUS, MOST_USES, Nanos, Reach, Resource, Step, Use, Uses,
+};
 
 /// `T` is the driver's own record of a task. Times are from any origin.
 ///
@@ -28,9 +31,9 @@ pub struct Planner<T> {
     links: Links,
     costs: Costs,
     resources: Resources,
+    kin: Kin,
     order: Order<T>,
-    placed: Vec<Placed>,
-    promised: [[Promised; ENGINES]; MOST_GPUS],
+    waiting: Waiting,
     /// For each engine, the GPU after the one that it last chose.
     turns: [Gpu; ENGINES],
     lanes: Lanes,
@@ -52,9 +55,9 @@ impl<T> Planner<T> {
             links: Links::default(),
             costs: Costs::default(),
             resources: Resources::default(),
+            kin: Kin::default(),
             order: Order::default(),
-            placed: Vec::new(),
-            promised: Default::default(),
+            waiting: Waiting::default(),
             turns: Default::default(),
             lanes: Lanes::default(),
             advanced: 0,
@@ -79,8 +82,7 @@ impl<T> Planner<T> {
     pub fn add_memory(&mut self, bytes: Bytes) -> Resource {
         let everywhere = self.gpus.staying() | self.gpus.leaving;
         assert!(!everywhere.is_empty(), "memory needs a GPU");
-        let resource = self.resources.add(Some(bytes), everywhere);
-        self.order.add(resource);
+        let resource = self.add(Some(bytes), everywhere);
         if !self.gpus.leaving.is_empty() {
             self.evacuated = Some(self.evacuated.map_or(resource.0, |it| it.min(resource.0)));
         }
@@ -89,14 +91,19 @@ impl<T> Planner<T> {
 
     /// Something that only orders the tasks that use it, such as a pinned buffer.
     pub fn add_host(&mut self) -> Resource {
-        let resource = self.resources.add(None, Default::default());
+        self.add(None, GpuSet::default())
+    }
+
+    fn add(&mut self, bytes: Option<Bytes>, current: GpuSet) -> Resource {
+        let resource = self.resources.add(bytes, current);
+        self.kin.add(resource);
         self.order.add(resource);
         resource
     }
 
     /// No later task may name it. [`Step::Released`] follows when the earlier ones have ended.
     pub fn release(&mut self, resource: Resource) {
-        self.order.submit(Job::Release, Some(vec![(resource, Access::Overwrite)]));
+        self.order.submit(Job::Release, Some(merged(&[(resource, Access::Overwrite)])));
     }
 
     /// The outcome is as if tasks ran one by one, in the order of these calls.
@@ -105,6 +112,9 @@ impl<T> Planner<T> {
             Reach::Only(uses) => Some(merged(uses)).filter(|uses| uses.len() <= MOST_USES),
             Reach::Everything => None,
         };
+        if let Some(uses) = &uses {
+            self.kin.observe(kind, uses, &self.resources);
+        }
         self.order.submit(Job::Run(kind, task), uses);
     }
 
@@ -159,13 +169,13 @@ impl<T> Planner<T> {
     }
 
     fn view(&self) -> View<'_> {
-        let Self { gpus, resources, lanes, links, promised, now, .. } = self;
-        View { gpus: *gpus, resources, lanes, links, promised, now: *now }
+        let Self { gpus, resources, kin, lanes, links, waiting, now, .. } = self;
+        View { gpus: *gpus, resources, kin, lanes, links, waiting, now: *now }
     }
 }
 
-fn merged(uses: &[Use]) -> Vec<Use> {
-    let mut uses = uses.to_vec();
+fn merged(uses: &[Use]) -> Uses {
+    let mut uses = Uses::from_slice(uses);
     uses.sort_unstable_by_key(|&(resource, _)| resource);
     uses.dedup_by(|later, kept| {
         if later.0 == kept.0 && later.1 != kept.1 {
@@ -173,6 +183,6 @@ fn merged(uses: &[Use]) -> Vec<Use> {
         }
         later.0 == kept.0
     });
-    uses.shrink_to(MOST_USES);
+    uses.shrink_to_fit();
     uses
 }

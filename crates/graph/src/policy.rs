@@ -1,49 +1,56 @@
 //! Which GPU a task goes to, and which GPU an input comes from.
 
+mod balanced;
+
 use gpushare_units::{Bytes, DevicePolicy};
 
 use crate::copies::Resources;
 use crate::gpus::{GpuSet, Gpus};
-use crate::lanes::{ENGINES, Engine, Lanes};
+use crate::kin::Kin;
+use crate::lanes::{Engine, Lanes};
 use crate::links::{LATENCY, Links};
-use crate::{Access, Gpu, MOST_GPUS, Nanos, Resource, Use};
-
-/// Tasks that have a GPU, and have not started.
-#[derive(Clone, Copy, Default)]
-pub struct Promised {
-    pub tasks: usize,
-    pub cost: Nanos,
-}
+use crate::waiting::Waiting;
+use crate::{Access, Gpu, Nanos, Resource, Use};
 
 /// All that a choice goes by.
 pub struct View<'a> {
     pub gpus: Gpus,
     pub resources: &'a Resources,
+    pub kin: &'a Kin,
     pub lanes: &'a Lanes,
     pub links: &'a Links,
-    pub promised: &'a [[Promised; ENGINES]; MOST_GPUS],
+    pub waiting: &'a Waiting,
     pub now: Nanos,
 }
 
+/// A task that needs a GPU.
+pub struct Question<'a> {
+    pub engine: Engine,
+    pub uses: &'a [Use],
+    /// A bit for each of those that other tasks are about to read too.
+    pub shared: u64,
+    pub cost: Nanos,
+    pub among: GpuSet,
+    /// Of equals, the first from this one on is taken.
+    pub turn: Gpu,
+}
+
+pub struct Choice {
+    pub gpu: Gpu,
+    /// How long its engine is expected to wait for the task's inputs.
+    pub idle: Nanos,
+}
+
 impl View<'_> {
-    /// Of equals, it takes the first from `turn` on.
-    pub fn choose(
-        &self,
-        policy: DevicePolicy,
-        engine: Engine,
-        uses: &[Use],
-        among: GpuSet,
-        turn: Gpu,
-    ) -> Option<Gpu> {
+    pub fn choose(&self, policy: DevicePolicy, question: &Question<'_>) -> Option<Choice> {
+        let &Question { engine, uses, among, turn, .. } = question;
         let mut round = among.round_from(turn);
-        if among.len() == 1 {
-            return round.next();
-        }
-        match policy {
-            DevicePolicy::Balanced => round.min_by_key(|&gpu| self.price(engine, uses, gpu)),
+        let gpu = match policy {
+            _ if among.len() == 1 => round.next(),
+            DevicePolicy::Balanced => return self.balanced(question),
             DevicePolicy::RoundRobin => round.next(),
             DevicePolicy::LeastBusy => round.min_by_key(|&gpu| {
-                self.lanes.steps(gpu, engine) + self.promised[gpu][engine as usize].tasks
+                self.lanes.steps(gpu, engine) + self.waiting.promised(gpu, engine).tasks
             }),
             DevicePolicy::LeastBytes => self.nearest(uses, round, |_, _, bytes| Some(bytes.0)),
             DevicePolicy::FastestSource => self.nearest(uses, round, |holders, to, bytes| {
@@ -52,7 +59,8 @@ impl View<'_> {
             DevicePolicy::SlowestSource => self.nearest(uses, round, |holders, to, bytes| {
                 holders.iter().map(|from| self.links.pull(from, to, bytes)).max()
             }),
-        }
+        };
+        Some(Choice { gpu: gpu?, idle: 0 })
     }
 
     /// The GPU for which the inputs cost least, of those that hold a tenth of them.
@@ -75,29 +83,14 @@ impl View<'_> {
         round.clone().filter(holds_enough).min_by_key(total).or_else(|| round.next())
     }
 
-    /// How long until the task could begin there, and the time on links that it would use up.
-    fn price(&self, engine: Engine, uses: &[Use], gpu: Gpu) -> Nanos {
-        let mut begins = self.backlog(gpu, engine);
-        let (mut arrives, mut moving) = (self.backlog(gpu, Engine::Pull), 0);
-        for &(resource, access) in uses {
-            if self.resources[resource].lack(gpu, access).is_none() {
-                begins = begins.max(self.wait(resource, gpu, access));
-            } else if let Some(source) = self.source(resource, gpu) {
-                arrives = arrives.max(source.wait) + source.takes;
-                moving += source.takes;
-                begins = begins.max(arrives + LATENCY);
-            }
-        }
-        begins + moving
-    }
-
     pub fn backlog(&self, gpu: Gpu, engine: Engine) -> Nanos {
-        self.lanes.backlog(gpu, engine, self.now) + self.promised[gpu][engine as usize].cost
+        self.lanes.backlog(gpu, engine, self.now) + self.waiting.promised(gpu, engine).cost
     }
 
-    fn wait(&self, resource: Resource, gpu: Gpu, access: Access) -> Nanos {
-        let hazards = self.resources[resource].hazards(gpu, access);
-        hazards.map(|mark| self.lanes.remaining(mark, self.now)).max().unwrap_or(0)
+    /// Until the driver knows that a copy can be read.
+    fn wait(&self, resource: Resource, gpu: Gpu) -> Nanos {
+        let hazards = self.resources[resource].hazards(gpu, Access::Read);
+        hazards.map(|mark| self.lanes.remaining(mark, self.now) + LATENCY).max().unwrap_or(0)
     }
 
     /// The copy that could be there soonest, even if it is itself still on its way.
@@ -105,7 +98,8 @@ impl View<'_> {
         let copies = &self.resources[resource];
         let bytes = copies.bytes()?;
         let sources = self.gpus.sources(copies.current()).iter().map(|gpu| {
-            let wait = self.wait(resource, gpu, Access::Read).max(self.lanes.outgoing(gpu) / 2);
+            // Pulls from one GPU may share a link, so another source is preferred.
+            let wait = self.wait(resource, gpu).max(self.lanes.outgoing(gpu));
             Source { gpu, wait, takes: self.links.pull(gpu, to, bytes) }
         });
         sources.min_by_key(|source| source.wait + source.takes)

@@ -1,9 +1,9 @@
 //! GPUs come and go.
 
 use super::Planner;
-use super::starting::Awaited;
 use crate::gpus::GpuSet;
 use crate::lanes::{Doing, Engine, lanes_of};
+use crate::waiting::Awaited;
 use crate::{Gpu, Step, Tenure};
 
 impl<T> Planner<T> {

@@ -3,9 +3,10 @@
 use gpushare_units::DevicePolicy;
 
 use super::Planner;
-use super::starting::Awaited;
 use crate::gpus::GpuSet;
-use crate::lanes::{Engine, Estimate, lanes_of};
+use crate::lanes::{ENGINES, Engine, Estimate, LaneSet, lanes_of};
+use crate::policy::{Choice, Question};
+use crate::waiting::{Awaited, Placed};
 use crate::{Gpu, Kind, MOST_GPUS, Nanos, Step, Use};
 
 /// For each GPU and engine. Further tasks get theirs later, when more is known.
@@ -18,23 +19,13 @@ const GUESSED_BYTES_A_NANO: u64 = 100;
 const FILLED_BYTES_A_NANO: u64 = 500;
 const LEAST_COST: Nanos = 1_000;
 
-pub struct Placed {
-    slot: u32,
-    engine: Engine,
-    /// None for a release.
-    kind: Option<Kind>,
-    gpu: Gpu,
-    cost: Nanos,
-    awaited: Awaited,
-}
-
 impl<T> Planner<T> {
     /// Says whether there was any.
     pub(super) fn place_due(&mut self, steps: &mut Vec<Step<T>>) -> bool {
         let mut has_placed = false;
         let most = MOST_PLACED * self.gpus.open().len().max(1);
         for engine in Engine::ALL {
-            while self.promised.iter().map(|it| it[engine as usize].tasks).sum::<usize>() < most
+            while self.waiting.count(engine) < most
                 && let Some(slot) = self.order.take_due(engine)
             {
                 let Some(mut placed) = self.choose(slot) else {
@@ -43,10 +34,7 @@ impl<T> Planner<T> {
                 };
                 has_placed = true;
                 if !self.attempt(&mut placed, steps) {
-                    let promised = &mut self.promised[placed.gpu][engine as usize];
-                    promised.tasks += 1;
-                    promised.cost += placed.cost;
-                    self.placed.push(placed);
+                    self.waiting.push(self.lanes_to_watch(&placed), placed);
                 }
             }
         }
@@ -63,12 +51,18 @@ impl<T> Planner<T> {
         let policy = if is_kernel { self.policy } else { DevicePolicy::Balanced };
         let among = self.gpus.owned | self.lenders(kind, &task.uses);
         let turn = self.turns[engine as usize];
-        let gpu = self.view().choose(policy, engine, &task.uses, among, turn)?;
+        let cost = self.estimate(kind, &task.uses, among.iter().next()?).cost;
+        let is_shared = task.uses.iter().map(|it| self.order.sharers(it.0) > 1);
+        let shared = is_shared.rev().fold(0, |bits, it| bits << 1 | u64::from(it));
+        let question = Question { engine, uses: &task.uses, shared, cost, among, turn };
+        let Choice { gpu, idle } = self.view().choose(policy, &question)?;
+        task.uses
+            .iter()
+            .for_each(|&(resource, access)| self.resources.expect(resource, access, gpu));
         if is_kernel || engine != Engine::Compute {
             self.turns[engine as usize] = (gpu + 1) % MOST_GPUS;
         }
-        let cost = self.estimate(kind, &task.uses, gpu).cost;
-        Some(Placed { slot, engine, kind: Some(kind), gpu, cost, awaited })
+        Some(Placed { slot, engine, kind: Some(kind), gpu, cost: cost + idle, awaited })
     }
 
     /// The borrowed GPUs that may take it.
@@ -116,53 +110,46 @@ impl<T> Planner<T> {
         }
     }
 
+    fn lanes_to_watch(&self, Placed { gpu, awaited, .. }: &Placed) -> LaneSet {
+        match awaited.room {
+            None => awaited.lanes,
+            Some(_) if self.gpus.borrowed.has(*gpu) => awaited.lanes | lanes_of(*gpu),
+            Some(engine) => {
+                engine.lanes(*gpu).fold(awaited.lanes, |lanes, lane| lanes | lane.bit())
+            }
+        }
+    }
+
     pub(super) fn retry_placed(&mut self, steps: &mut Vec<Step<T>>) {
         let advanced = std::mem::take(&mut self.advanced);
-        if advanced == 0 {
-            return;
-        }
         // Once one task has found no room on an engine, the rest need not look.
-        let mut full = [GpuSet::default(); Engine::ALL.len()];
-        let mut all = std::mem::take(&mut self.placed);
-        all.retain_mut(|placed| {
-            let has_room = |engine| {
-                advanced & lanes_of(placed.gpu) != 0 && !full[engine as usize].has(placed.gpu)
-            };
-            if !(placed.awaited.room.is_some_and(has_room)
-                || placed.awaited.has_news(advanced, &self.lanes))
-            {
-                return true;
+        let mut full = [GpuSet::default(); ENGINES];
+        let mut next = 0;
+        while let Some(at) = self.waiting.first_watching(advanced, next) {
+            next = at + 1;
+            let Placed { gpu, awaited, .. } = self.waiting.get(at);
+            let may_fit = |engine| !full[engine as usize].has(*gpu);
+            if !(awaited.room.is_some_and(may_fit) || awaited.has_news(&self.lanes)) {
+                continue;
             }
+            let mut placed = self.waiting.take(at);
             // What it waited for may have shown that it is not short after all.
             if let Some(kind) = placed.kind.filter(|_| self.gpus.borrowed.has(placed.gpu))
                 && !self.lenders(kind, &self.order.tasks[placed.slot].uses).has(placed.gpu)
             {
                 self.order.make_due(placed.slot);
-            } else if !self.attempt(placed, steps) {
+            } else if !self.attempt(&mut placed, steps) {
                 if let Some(engine) = placed.awaited.room {
                     full[engine as usize].set(placed.gpu, true);
                 }
-                return true;
+                self.waiting.put(at, self.lanes_to_watch(&placed), placed);
             }
-            self.withdraw(placed);
-            false
-        });
-        self.placed = all;
-    }
-
-    /// Takes back the GPUs of the tasks that have not started.
-    pub(super) fn choose_again(&mut self, is_affected: impl Fn(Kind) -> bool) {
-        let mut all = std::mem::take(&mut self.placed);
-        for placed in all.extract_if(.., |placed| placed.kind.is_some_and(&is_affected)) {
-            self.withdraw(&placed);
-            self.order.make_due(placed.slot);
         }
-        self.placed = all;
     }
 
-    fn withdraw(&mut self, placed: &Placed) {
-        let promised = &mut self.promised[placed.gpu][placed.engine as usize];
-        promised.tasks -= 1;
-        promised.cost -= placed.cost;
+    /// Takes back the GPUs of tasks that have not started.
+    pub(super) fn choose_again(&mut self, is_affected: impl Fn(Kind) -> bool) {
+        let withdrawn = self.waiting.take_all(|placed| placed.kind.is_some_and(&is_affected));
+        withdrawn.into_iter().for_each(|placed| self.order.make_due(placed.slot));
     }
 }

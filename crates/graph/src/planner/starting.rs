@@ -1,43 +1,24 @@
 //! Steps go into lanes, when no hazard forbids it.
 
+use gpushare_units::Bytes;
+use smallvec::SmallVec;
+
 use super::Planner;
 use super::placing::SHORT;
-use crate::lanes::{Doing, Engine, Estimate, LaneSet, Lanes, Mark};
+use crate::lanes::{Doing, Engine, Estimate};
 use crate::order::Job;
-use crate::{Access, Gpu, Kind, Lane, Nanos, Resource, Step};
+use crate::waiting::Awaited;
+use crate::{Access, Gpu, Kind, Lane, Nanos, Resource, Step, Use};
 
 /// On a borrowed GPU. The rest of the 100 ms in which it is given back is for hearing that it is
 /// wanted, and for estimates that are low.
 const MOST_LENT: Nanos = 2 * SHORT;
 
-/// Why something could not start. It is tried again when any part of that changes.
-#[derive(Default)]
-pub struct Awaited {
-    marks: Vec<Mark>,
-    /// Those of the marks.
-    lanes: LaneSet,
-    pub room: Option<Engine>,
-}
+const MOST_HEIRS: usize = 32;
+/// A pull of it is mostly latency.
+const SMALL: Bytes = Bytes(256 << 10);
 
-impl Awaited {
-    pub fn clear(&mut self) {
-        self.marks.clear();
-        (self.lanes, self.room) = (0, None);
-    }
-
-    /// Says whether there was any.
-    fn add(&mut self, marks: impl IntoIterator<Item = Mark>) -> bool {
-        let before = self.marks.len();
-        self.marks.extend(marks.into_iter().inspect(|mark| self.lanes |= mark.lane.bit()));
-        self.marks.len() > before
-    }
-
-    pub fn has_news(&self, advanced: LaneSet, lanes: &Lanes) -> bool {
-        self.lanes & advanced != 0 && self.marks.iter().any(|&mark| lanes.has_ended(mark))
-    }
-}
-
-/// Each of these says whether it has started.
+// Each `bool` here says whether the thing has started.
 impl<T> Planner<T> {
     pub(super) fn start_task(
         &mut self,
@@ -55,6 +36,7 @@ impl<T> Planner<T> {
             }
         }
         if !has_inputs {
+            self.prefetch_for_heirs(slot, gpu, awaited, steps);
             return false;
         }
         let (uses, engine) = (&self.order.tasks[slot].uses, Engine::of(kind));
@@ -62,15 +44,18 @@ impl<T> Planner<T> {
             let on_copies = uses.iter().flat_map(|it| self.resources[it.0].hazards(gpu, it.1));
             on_copies.chain(self.barrier)
         };
-        let (lanes, is_last) = hazards().fold((0, false), |(lanes, is_last), mark| {
-            (lanes | mark.lane.bit(), is_last || mark == self.lanes.last(mark.lane))
-        });
+        let lanes = hazards().fold(0, |lanes, mark| lanes | mark.lane.bit());
         // It goes straight behind what it follows, unless other work has got there first.
-        let chain = engine.lanes(gpu).find(|lane| lane.bit() == lanes && is_last);
+        let chain = engine.lanes(gpu).find(|lane| lane.bit() == lanes);
+        let chain = chain.filter(|_| hazards().any(|mark| self.lanes.is_near_last(mark)));
         let lane = match chain {
             Some(lane) if self.lanes.has_room(lane) => Some(lane),
             Some(lane) => return !awaited.add([self.lanes.first(lane)]),
-            None if lanes != 0 => return !awaited.add(hazards()),
+            None if lanes != 0 => {
+                awaited.add(hazards());
+                self.prefetch_for_heirs(slot, gpu, awaited, steps);
+                return false;
+            }
             None => self.lanes.vacant(gpu, engine),
         };
         let estimate = self.estimate(kind, uses, gpu);
@@ -82,6 +67,30 @@ impl<T> Planner<T> {
         true
     }
 
+    /// Tasks that gather into one resource get their turns one by one, and would each wait for a pull.
+    /// They are likely to run where the first does, and a small pull is little to lose.
+    fn prefetch_for_heirs(
+        &mut self,
+        slot: u32,
+        gpu: Gpu,
+        awaited: &mut Awaited,
+        steps: &mut Vec<Step<T>>,
+    ) {
+        let mut wanted = SmallVec::<[Resource; MOST_HEIRS]>::new();
+        let written = self.order.tasks[slot].uses.iter().filter(|it| it.1 != Access::Read);
+        let heirs = written.flat_map(|it| self.order.heirs(it.0)).take(MOST_HEIRS);
+        let read =
+            heirs.flat_map(|heir| &self.order.tasks[heir].uses).filter(|it| it.1 == Access::Read);
+        let is_small =
+            |it: &&Use| self.resources[it.0].lack(gpu, it.1).is_some_and(|it| it <= SMALL);
+        wanted.extend(read.filter(is_small).map(|it| it.0));
+        for resource in wanted {
+            if !self.resources[resource].current().has(gpu) {
+                self.pull(resource, gpu, awaited, steps);
+            }
+        }
+    }
+
     pub(super) fn pull(
         &mut self,
         resource: Resource,
@@ -89,18 +98,25 @@ impl<T> Planner<T> {
         awaited: &mut Awaited,
         steps: &mut Vec<Step<T>>,
     ) -> bool {
+        let copies = &self.resources[resource];
+        if copies.current().len() == 1 && awaited.add(copies.writers()) {
+            return false;
+        }
+        let Some(lane) = self.lanes.vacant(to, Engine::Pull) else {
+            awaited.room = Some(Engine::Pull);
+            return false;
+        };
         let source = self.view().source(resource, to).expect("memory is current somewhere");
-        let (copies, from) = (&self.resources[resource], source.gpu);
+        let from = source.gpu;
         let hazards = copies.hazards(from, Access::Read).chain(copies.hazards(to, Access::Write));
         if awaited.add(hazards.chain(self.barrier)) {
             return false;
         }
         let estimate = Estimate { cost: source.takes, bound: source.takes };
-        let lane = self.lanes.vacant(to, Engine::Pull);
-        let Some(lane) = lane.filter(|_| self.may_add(to, estimate)) else {
+        if !self.may_add(to, estimate) {
             awaited.room = Some(Engine::Pull);
             return false;
-        };
+        }
         self.resources.start_pull(resource, from, self.lanes.next(lane));
         self.lanes.start(lane, Doing::Pull { resource, from }, estimate, self.now);
         steps.push(Step::Pull { lane, resource, from });

@@ -1,7 +1,7 @@
 //! What overlaps, what is copied, and where work goes.
 
 use gpushare_graph::Access::{Overwrite, Read, Write};
-use gpushare_graph::{Kind, LANES, MOST_USES, Step, Tenure};
+use gpushare_graph::{Kind, LANES, MOST_USES, Reach, Step, Tenure};
 use gpushare_units::Bytes;
 use gpushare_units::DevicePolicy::{self, *};
 
@@ -199,4 +199,39 @@ fn a_flood_is_started_a_little_at_a_time() {
     all.iter().for_each(|&it| rig.planner.release(it));
     assert_eq!((rig.drain().len(), rig.notices.len()), (8192, 65_536));
     assert!(rig.planner.add_host().index() < 65_536);
+}
+
+#[test]
+fn inputs_that_have_met_only_each_other_are_sent_to_one_gpu() {
+    for (is_shared, together) in [(false, true), (true, false)] {
+        let mut rig = Rig::new(Balanced, 4);
+        let [x, y, z, squared] = rig.memory();
+        let upload = |rig: &mut Rig| {
+            for (name, input) in [("x", x), ("y", y), ("z", z)] {
+                rig.submit(name, Kind::FromHost(SIZE), &[(input, Overwrite)]);
+            }
+        };
+        upload(&mut rig);
+        rig.launch("square", &[(y, Read), (squared, Write)]);
+        rig.launch("join", &[(x, Read), (squared, Read)]);
+        if is_shared {
+            rig.launch("join", &[(x, Read), (z, Read)]);
+        }
+        rig.drain();
+        upload(&mut rig);
+        assert_eq!(rig.gpu("x").unwrap() == rig.gpu("y").unwrap(), together);
+    }
+}
+
+#[test]
+fn small_pieces_that_are_gathered_are_pulled_together() {
+    let mut rig = Rig::new(Balanced, 2);
+    let pieces = [(); 4].map(|()| rig.memory_on(1, 2, Bytes(4096)));
+    let whole = rig.memory_on(0, 2, SIZE);
+    for piece in pieces {
+        let uses = [(piece, Read), (whole, Write)];
+        rig.planner.submit(Kind::OnDevice(Bytes(4096)), Reach::Only(&uses), "gather");
+    }
+    rig.plan();
+    assert_eq!(rig.pulls(), pieces.map(|piece| (piece, 1, 0)));
 }

@@ -1,0 +1,71 @@
+//! The default policy: the GPU where a task could begin soonest, with a toll for what must be moved.
+//!
+//! The toll is there because links are shared, and because one task's gain may be the next one's loss.
+
+use super::{Choice, Question, View};
+use crate::gpus::GpuSet;
+use crate::lanes::{Engine, TRIFLE};
+use crate::links::LATENCY;
+use crate::{Access, Gpu, MOST_GPUS, Nanos, Resource};
+
+impl View<'_> {
+    pub(super) fn balanced(&self, question: &Question<'_>) -> Option<Choice> {
+        let &Question { engine, uses, cost, turn, .. } = question;
+        let mut among = question.among;
+        for &(resource, _) in uses.iter().filter(|it| it.1 == Access::Overwrite) {
+            among = (among & self.anchor(resource, engine, cost)).or(among);
+        }
+        let [mut begins, mut arrives, mut toll] = [[0; MOST_GPUS]; 3];
+        for gpu in among.iter() {
+            begins[gpu] = self.backlog(gpu, engine);
+        }
+        for (index, &(resource, access)) in uses.iter().enumerate() {
+            let copies = &self.resources[resource];
+            let (Some(bytes), holders) = (copies.bytes(), copies.current()) else { continue };
+            if access == Access::Overwrite {
+                // What was made from it last time is near where it was. This only breaks ties.
+                for gpu in (among - holders).iter() {
+                    toll[gpu] += self.links.with_host(gpu, bytes) / 2;
+                }
+                continue;
+            }
+            let mut ready = [0; MOST_GPUS];
+            for mark in copies.writers() {
+                let gpu = mark.lane.gpu();
+                ready[gpu] = self.lanes.remaining(mark, self.now);
+                begins[gpu] = begins[gpu].max(if holders.has(gpu) { ready[gpu] } else { 0 });
+            }
+            // A pull serves all who share it. A resource that is written stays where it has gone.
+            let is_worth_more = access == Access::Write || question.shared >> index & 1 == 1;
+            // But those who read it next are likely to want it back.
+            let round_trips = if access == Access::Write { 4 } else { 1 };
+            let sources = self.gpus.sources(holders);
+            for to in (among - holders).iter() {
+                let way = |from: Gpu| (ready[from], self.links.pull(from, to, bytes));
+                let soonest = sources.iter().map(way).min_by_key(|(wait, takes)| wait + takes);
+                let (wait, takes) = soonest?;
+                let free =
+                    if arrives[to] == 0 { self.backlog(to, Engine::Pull) } else { arrives[to] };
+                arrives[to] = free.max(wait) + takes;
+                begins[to] = begins[to].max(arrives[to] + LATENCY);
+                if !copies.expected().has(to) {
+                    toll[to] +=
+                        round_trips * LATENCY + ((takes - LATENCY) >> u8::from(is_worth_more));
+                }
+            }
+        }
+        let gpu = among.round_from(turn).min_by_key(|&gpu| begins[gpu] + toll[gpu])?;
+        // Others can use a long wait, but hardly one that is shorter than this task.
+        Some(Choice { gpu, idle: (begins[gpu] - self.backlog(gpu, engine)).min(cost) })
+    }
+
+    /// Where a task that overwrites a resource belongs, whatever the load. It has no input to follow.
+    fn anchor(&self, resource: Resource, engine: Engine, cost: Nanos) -> GpuSet {
+        let near = match engine {
+            Engine::Upload => self.kin.leader(resource),
+            Engine::Compute if cost < TRIFLE => Some(resource),
+            _ => None,
+        };
+        near.map(|it| self.resources.expected(it)).unwrap_or_default()
+    }
+}
