@@ -47,7 +47,7 @@ driver! {
     cuModuleUnload(CUmodule);
     cuStreamCreate(&mut CUstream, u32);
     cuStreamSynchronize(CUstream);
-    cuLaunchKernel(CUfunction, u32, u32, u32, u32, u32, u32, u32, CUstream, &[&u64; 3], usize);
+    cuLaunchKernel(CUfunction, u32, u32, u32, u32, u32, u32, u32, CUstream, *const &u64, usize);
     cuMemGetInfo(&mut usize, &mut usize);
     cuMemAlloc(&mut CUdeviceptr, usize);
     cuMemFree(CUdeviceptr);
@@ -86,7 +86,7 @@ impl Driver {
 
     #[inline]
     pub fn launch(&self, kernel: CUfunction, stream: CUstream) -> Result<()> {
-        check((self.cuLaunchKernel)(kernel, 1, 1, 1, 1, 1, 1, 0, stream, ARGUMENTS, 0))
+        check((self.cuLaunchKernel)(kernel, 1, 1, 1, 1, 1, 1, 0, stream, ARGUMENTS.as_ptr(), 0))
     }
 
     pub fn stream(&self) -> Result<CUstream> {

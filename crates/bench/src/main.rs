@@ -1,6 +1,6 @@
-//! Measures what the shim and a sandbox cost, whether shares of time hold, and how well pods are
-//! packed. It starts `gpushare` and `gpushare-workload` from its own folder, and calls whichever
-//! driver the loader gives it.
+//! Measures what the shim and a sandbox cost, whether shares of time hold, and how well pods and
+//! kernels are placed. It starts `gpushare` and `gpushare-workload` from its own folder, and calls
+//! whichever driver the loader gives it.
 
 mod calls;
 mod devices;
@@ -52,6 +52,9 @@ enum Task {
     },
     /// Load and unload a module from the first line of input until its end, and print how often
     Reload,
+    /// In a sandbox: the programs that `devices` times
+    #[command(subcommand)]
+    Probe(devices::probes::Probe),
 }
 
 fn main() -> Result<()> {
@@ -67,6 +70,7 @@ fn main() -> Result<()> {
         Task::Transport { mib } => {
             println!("{}", serde_json::to_string(&sandbox::probes::transport(mib)?)?)
         }
+        Task::Probe(probe) => devices::probes::run(&probe)?,
         Task::Reload => sandbox::probes::reload()?,
     }
     Ok(())

@@ -46,6 +46,28 @@ fn a_crowd_of_sandboxes_and_a_loader_are_counted() {
 }
 
 #[test]
+fn policies_are_compared_in_simulated_time_and_the_planner_is_timed() {
+    let arguments = "devices policies planning --workload squares --topology pcie --history 1000";
+    let table = output(&mut bench(arguments));
+    assert!(table.starts_with("In simulated device time"), "{table}");
+    assert_eq!(table.lines().filter(|line| line.starts_with("Squares")).count(), 5, "{table}");
+}
+
+#[test]
+fn moves_a_loan_and_a_spread_are_timed_by_tenants_that_check_their_results() {
+    let table = output(&mut bench("devices moves loan spread --rounds 1 --mib 5"));
+    for row in ["peer to peer", "through the host", "undelayed", "--gpus 4"] {
+        assert!(table.contains(row), "{table}");
+    }
+}
+
+#[test]
+fn the_cpu_device_is_timed_on_kernels_that_agree_with_rust() {
+    let table = output(&mut bench("devices cpu"));
+    assert_eq!(table.matches("against the modelled H100").count(), 3, "{table}");
+}
+
+#[test]
 fn pack_keeps_more_gpus_idle_than_the_baselines_and_starves_fewer_pods() {
     let table = output(&mut bench("placement packing --nodes 8 --pods 3000 --traces 1"));
     let figure = |workload, strategy, column: usize| -> f64 {
@@ -81,6 +103,8 @@ fn bad_input_is_told_its_mend_before_anything_runs() {
     for (arguments, mend) in [
         ("shares --seconds 0", "from 0.1 to 60"),
         ("placement --nodes 0", "0 is not in 1..=100000"),
+        ("devices --topology ring", "possible values: switch"),
+        ("devices --gpus 9", "9 is not in 1..=8"),
         ("shares lonely", "possible values: busy"),
         ("shares limit --plot shares.svg", "name that row too"),
         ("shares --plot /no/such/folder/shares.svg", "give --plot a file in a folder that exists"),

@@ -17,9 +17,7 @@ use crate::links::Links;
 use crate::order::{Job, Order};
 use crate::policy::View;
 use crate::waiting::Waiting;
-use crate::{
-    Access, Gpu, Kind, Lane, MOST_GPUS, MOST_USES, Nanos, Reach, Resource, Step, Use, Uses,
-};
+use crate::{Access, Gpu, Kind, Lane, MOST_USES, Nanos, Reach, Resource, Step, Use, Uses};
 
 /// `T` is the driver's own record of a task. Times are from any origin.
 ///

@@ -3,10 +3,13 @@
 mod by_hand;
 mod kernels;
 mod machine;
+mod native;
 mod overhead;
 mod planned;
 mod policies;
+pub mod probes;
 mod program;
+mod rows;
 mod workloads;
 
 use anyhow::Result;
@@ -15,12 +18,22 @@ use clap::{Args, ValueEnum, value_parser};
 use gpushare_sim::Topology;
 use workloads::Workload;
 
+use crate::shares::table::{self, Section};
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Row {
     /// Each device policy beside placement by hand, in simulated device time
     Policies,
     /// The planner's own time for each call
     Planning,
+    /// A busy sandbox's pause as it moves between simulated GPUs
+    Moves,
+    /// How soon a borrower leaves a simulated GPU to its owner
+    Loan,
+    /// Kernels on the CPU device, beside Rust and the modelled H100
+    Cpu,
+    /// Independent kernels on 1, 2 and 4 simulated GPUs, beside what the model of `policies` predicts
+    Spread,
 }
 
 #[derive(Args)]
@@ -41,6 +54,12 @@ pub struct Options {
     /// The calls after which planning is timed again
     #[arg(long, default_value_t = 2_000_000, value_parser = value_parser!(u32).range(1000..))]
     history: u32,
+    /// How often to move, to claim the loan, and to time the spread
+    #[arg(long, default_value_t = 9, value_parser = value_parser!(u16).range(1..=1000))]
+    rounds: u16,
+    /// The memory that is moved
+    #[arg(long, default_value_t = 256, value_parser = value_parser!(u16).range(1..=768))]
+    mib: u16,
 }
 
 fn topology() -> impl TypedValueParser<Value = Topology> {
@@ -53,6 +72,11 @@ fn or_all<'a, T>(chosen: &'a [T], all: &'a [T]) -> &'a [T] {
     if chosen.is_empty() { all } else { chosen }
 }
 
+fn print(sections: &[Section]) {
+    println!("{}", table::heading(["SANDBOX", "", ""]));
+    sections.iter().for_each(|section| println!("{section}"));
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let workloads = or_all(&options.workloads, Workload::value_variants());
     let topologies = or_all(&options.topologies, &Topology::ALL);
@@ -60,6 +84,10 @@ pub fn run(options: &Options) -> Result<()> {
         match row {
             Row::Policies => policies::print(topologies, workloads, &options.gpus),
             Row::Planning => overhead::print(workloads, options.history as usize),
+            Row::Moves => print(&rows::moves(options.rounds, options.mib)?),
+            Row::Loan => print(&[rows::loan(options.rounds)?]),
+            Row::Cpu => print(&rows::cpu()?),
+            Row::Spread => print(&[rows::spread(options.rounds)?]),
         }
         println!();
     }

@@ -72,12 +72,12 @@ struct Reported {
 }
 
 impl Stage {
-    /// With this many simulated GPUs, or else with the machine's.
-    pub fn new(simulate: Option<usize>) -> Result<Self> {
+    /// Only a daemon, with these flags. It is enough for commands that count their own work.
+    pub fn bare(flags: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Self> {
         let (programs, state) = (env::current_exe()?.with_file_name(""), tempfile::tempdir()?);
         let mut node = Command::new(programs.join("gpushare"));
         node.args(["node", "--metrics=127.0.0.1:0", "--state-dir"]).arg(state.path());
-        node.args(simulate.map(|count| format!("--simulate=h100:{count}")));
+        node.args(flags);
         let mut daemon = Processes::start([node])?;
         let hint = "cannot start the daemon; without a GPU, pass --simulate";
         let metrics = loop {
@@ -87,10 +87,13 @@ impl Stage {
             }
         };
         while !daemon.lines(PATIENCE).context(hint)?[0].starts_with("ready") {}
+        let (gpus, simulated) = (Vec::new(), state.path().join("simulated").exists());
+        Ok(Self { daemon, metrics, gpus, simulated, launch_gaps: [0.0; 2], programs, state })
+    }
 
-        let (gpus, simulated) = (Vec::new(), simulate.is_some());
-        let mut stage =
-            Self { daemon, metrics, gpus, simulated, launch_gaps: [0.0; 2], programs, state };
+    /// With this many simulated GPUs, or else with the machine's.
+    pub fn new(simulate: Option<usize>) -> Result<Self> {
+        let mut stage = Self::bare(simulate.map(|count| format!("--simulate=h100:{count}")))?;
         let info = stage.native().arg("info").output().context("cannot run gpushare-workload")?;
         ensure!(info.status.success(), "{}", String::from_utf8_lossy(&info.stderr));
         let gpus = serde_json::Deserializer::from_slice(&info.stdout).into_iter();
@@ -197,7 +200,7 @@ impl Stage {
         Ok(broker)
     }
 
-    fn gpushare(&self, task: &str) -> Command {
+    pub fn gpushare(&self, task: &str) -> Command {
         let mut gpushare = Command::new(self.programs.join("gpushare"));
         gpushare.args([task, "--state-dir"]).arg(self.state.path());
         gpushare

@@ -8,6 +8,9 @@ use crate::lanes::{Engine, TRIFLE};
 use crate::links::LATENCY;
 use crate::{Access, Gpu, MOST_GPUS, Nanos, Resource};
 
+/// A tiny task stays with its data unless it would gain more than this, which estimates may be out by.
+const DOUBT: Nanos = 250_000;
+
 impl View<'_> {
     pub(super) fn balanced(&self, question: &Question<'_>) -> Option<Choice> {
         let &Question { engine, uses, cost, turn, .. } = question;
@@ -37,8 +40,6 @@ impl View<'_> {
             }
             // A pull serves all who share it. A resource that is written stays where it has gone.
             let is_worth_more = access == Access::Write || question.shared >> index & 1 == 1;
-            // But those who read it next are likely to want it back.
-            let round_trips = if access == Access::Write { 4 } else { 1 };
             let sources = self.gpus.sources(holders);
             for to in (among - holders).iter() {
                 let way = |from: Gpu| (ready[from], self.links.pull(from, to, bytes));
@@ -49,12 +50,14 @@ impl View<'_> {
                 arrives[to] = free.max(wait) + takes;
                 begins[to] = begins[to].max(arrives[to] + LATENCY);
                 if !copies.expected().has(to) {
-                    toll[to] +=
-                        round_trips * LATENCY + ((takes - LATENCY) >> u8::from(is_worth_more));
+                    toll[to] += LATENCY + ((takes - LATENCY) >> u8::from(is_worth_more));
                 }
             }
         }
-        let gpu = among.round_from(turn).min_by_key(|&gpu| begins[gpu] + toll[gpu])?;
+        let soonest = among.iter().map(|gpu| begins[gpu]).min()?;
+        let as_good = soonest + if cost < TRIFLE { DOUBT } else { 0 };
+        let price = |&gpu: &Gpu| (begins[gpu].max(as_good) + toll[gpu], begins[gpu]);
+        let gpu = among.round_from(turn).min_by_key(price)?;
         // Others can use a long wait, but hardly one that is shorter than this task.
         Some(Choice { gpu, idle: (begins[gpu] - self.backlog(gpu, engine)).min(cost) })
     }
