@@ -16,6 +16,7 @@ const HORIZON: Nanos = 1_000_000;
 /// Waiting for this much costs less than a second lane, whose end only the driver can wait for.
 pub const TRIFLE: Nanos = 50_000;
 const DEEPEST: usize = 64;
+const MOST_GUESSES: usize = 4;
 
 /// A queue of steps on one GPU, which run in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,7 +70,7 @@ impl Engine {
     }
 
     #[inline]
-    pub fn lanes(self, gpu: Gpu) -> impl Iterator<Item = Lane> {
+    pub fn lanes(self, gpu: Gpu) -> impl Iterator<Item = Lane> + Clone {
         (FIRST_LANES[self as usize]..FIRST_LANES[self as usize + 1])
             .map(move |it| Lane::new(gpu, it))
     }
@@ -100,6 +101,8 @@ pub struct Estimate {
     pub cost: Nanos,
     /// From its beginning to its end, if it is alone, at worst.
     pub bound: Nanos,
+    /// It is a kernel that has never ended, and so may take any time.
+    pub is_guess: bool,
 }
 
 impl Estimate {
@@ -123,6 +126,7 @@ struct Queue {
     finished: u64,
     cost: Nanos,
     ever: Nanos,
+    guesses: usize,
     /// When the first step came to the front, by the clock and by its engine's `shared`.
     since: Nanos,
     shared_since: Nanos,
@@ -218,15 +222,17 @@ impl Lanes {
     /// Whether it takes a step that could not begin sooner anywhere else.
     #[inline]
     pub fn has_room(&self, lane: Lane) -> bool {
-        let Queue { steps, cost, .. } = self.queue(lane);
-        steps.front().is_none_or(|it| cost - it.estimate.cost < HORIZON && steps.len() < DEEPEST)
+        let Queue { steps, cost, guesses, .. } = self.queue(lane);
+        let behind_first = cost - steps.front().map_or(0, |first| first.estimate.cost);
+        behind_first < HORIZON && steps.len() < DEEPEST && *guesses < MOST_GUESSES
     }
 
     /// For a step that follows nothing.
     pub fn vacant(&self, gpu: Gpu, engine: Engine) -> Option<Lane> {
-        let lane = engine.lanes(gpu).min_by_key(|&lane| self.queue(lane).cost)?;
+        let ahead = |lane| self.queue(lane).cost + self.queue(lane).guesses as Nanos * HORIZON;
+        let lane = engine.lanes(gpu).min_by_key(|&lane| ahead(lane))?;
         // A kernel does not wait behind a long one, since another lane may be free sooner.
-        let is_soon = engine != Engine::Compute || self.queue(lane).cost < HORIZON;
+        let is_soon = engine != Engine::Compute || ahead(lane) < HORIZON;
         (is_soon && self.has_room(lane)).then_some(lane)
     }
 
@@ -268,6 +274,7 @@ impl Lanes {
         load.cost += estimate.cost;
         load.ever = load.ever.wrapping_add(estimate.cost);
         queue.cost += estimate.cost;
+        queue.guesses += usize::from(estimate.is_guess);
         queue.ever = queue.ever.wrapping_add(estimate.cost);
         self.bounds[lane.gpu()] += estimate.bound;
         if let Doing::Pull { from, .. } = doing {
@@ -296,6 +303,7 @@ impl Lanes {
         let cost: Nanos = queue.steps.range(..count).map(|step| step.estimate.cost).sum();
         for Started { doing, estimate, .. } in queue.steps.drain(..count) {
             queue.finished += 1;
+            queue.guesses -= usize::from(estimate.is_guess);
             self.bounds[lane.gpu()] -= estimate.bound;
             if let Doing::Pull { from, .. } = doing {
                 self.outgoing[from] -= estimate.on_the_wire();

@@ -3,6 +3,7 @@
 use gpushare_units::DevicePolicy;
 
 use super::Planner;
+use crate::costs::{Cost, SHORT};
 use crate::gpus::GpuSet;
 use crate::lanes::{ENGINES, Engine, Estimate, LaneSet, lanes_of};
 use crate::policy::{Choice, Question};
@@ -11,8 +12,6 @@ use crate::{Gpu, Kind, MOST_GPUS, Nanos, Step, Use};
 
 /// For each GPU and engine. Further tasks get theirs later, when more is known.
 const MOST_PLACED: usize = 8;
-/// The longest kernel or pull that a borrowed GPU gets.
-pub const SHORT: Nanos = 25_000_000;
 /// A kernel that has never ended is guessed to take this, and a time for each byte that it reaches.
 const LEAST_GUESS: Nanos = 20_000;
 const GUESSED_BYTES_A_NANO: u64 = 100;
@@ -68,7 +67,7 @@ impl<T> Planner<T> {
     /// The borrowed GPUs that may take it.
     fn lenders(&self, kind: Kind, uses: &[Use]) -> GpuSet {
         let mut lenders = self.gpus.borrowed - self.gpus.wanted;
-        let is_short = |identity| self.costs.of(identity).is_some_and(|cost| cost.alone <= SHORT);
+        let is_short = |identity| self.costs.of(identity).is_some_and(Cost::is_short);
         if lenders.is_empty() || !matches!(kind, Kind::Kernel { identity } if is_short(identity)) {
             return GpuSet::default();
         }
@@ -88,7 +87,8 @@ impl<T> Planner<T> {
         let cost = match kind {
             Kind::Kernel { identity } => {
                 if let Some(known) = self.costs.of(identity) {
-                    return Estimate { cost: known.share.max(LEAST_COST), bound: known.alone };
+                    let cost = known.share.max(LEAST_COST);
+                    return Estimate { cost, bound: known.alone, is_guess: false };
                 }
                 let sizes = uses.iter().filter_map(|it| self.resources[it.0].bytes());
                 LEAST_GUESS + sizes.map(|bytes| bytes.0 / GUESSED_BYTES_A_NANO).sum::<u64>()
@@ -96,7 +96,7 @@ impl<T> Planner<T> {
             Kind::OnDevice(bytes) => LEAST_COST + bytes.0 / FILLED_BYTES_A_NANO,
             Kind::FromHost(bytes) | Kind::ToHost(bytes) => self.links.with_host(gpu, bytes),
         };
-        Estimate { cost, bound: cost }
+        Estimate { cost, bound: cost, is_guess: matches!(kind, Kind::Kernel { .. }) }
     }
 
     /// Says whether the task has ceased to be placed.

@@ -4,11 +4,11 @@ use gpushare_units::Bytes;
 use smallvec::SmallVec;
 
 use super::Planner;
-use super::placing::SHORT;
+use crate::costs::{Cost, SHORT};
 use crate::lanes::{Doing, Engine, Estimate};
 use crate::order::Job;
 use crate::waiting::Awaited;
-use crate::{Access, Gpu, Kind, Lane, Nanos, Resource, Step, Use};
+use crate::{Access, Gpu, Kind, LANES, Lane, Nanos, Resource, Step, Use};
 
 /// On a borrowed GPU. The rest of the 100 ms in which it is given back is for hearing that it is
 /// wanted, and for estimates that are low.
@@ -45,8 +45,11 @@ impl<T> Planner<T> {
             on_copies.chain(self.barrier)
         };
         let lanes = hazards().fold(0, |lanes, mark| lanes | mark.lane.bit());
+        // Kernels on trial keep to one lane, so that each is timed without the others.
+        let trial = self.trial(kind);
+        let mut own = engine.lanes(gpu).take(if trial.is_some() { 1 } else { LANES });
         // It goes straight behind what it follows, unless other work has got there first.
-        let chain = engine.lanes(gpu).find(|lane| lane.bit() == lanes);
+        let chain = own.clone().find(|lane| lane.bit() == lanes);
         let chain = chain.filter(|_| hazards().any(|mark| self.lanes.is_near_last(mark)));
         let lane = match chain {
             Some(lane) if self.lanes.has_room(lane) => Some(lane),
@@ -56,6 +59,7 @@ impl<T> Planner<T> {
                 self.prefetch_for_heirs(slot, gpu, awaited, steps);
                 return false;
             }
+            None if trial.is_some() => own.find(|&lane| self.lanes.has_room(lane)),
             None => self.lanes.vacant(gpu, engine),
         };
         let estimate = self.estimate(kind, uses, gpu);
@@ -64,7 +68,16 @@ impl<T> Planner<T> {
             return false;
         };
         self.run(slot, lane, estimate, steps);
+        trial.into_iter().for_each(|identity| self.costs.count_trial(identity));
         true
+    }
+
+    /// The identity of a kernel that a borrowed GPU could take, if it were known to be short.
+    fn trial(&self, kind: Kind) -> Option<u64> {
+        let Kind::Kernel { identity } = kind else { return None };
+        let could_borrow = !(self.gpus.borrowed - self.gpus.wanted).is_empty();
+        (could_borrow && self.costs.of(identity).is_some_and(Cost::is_worth_a_trial))
+            .then_some(identity)
     }
 
     /// Tasks that gather into one resource get their turns one by one, and would each wait for a pull.
@@ -112,7 +125,7 @@ impl<T> Planner<T> {
         if awaited.add(hazards.chain(self.barrier)) {
             return false;
         }
-        let estimate = Estimate { cost: source.takes, bound: source.takes };
+        let estimate = Estimate { cost: source.takes, bound: source.takes, is_guess: false };
         if !self.may_add(to, estimate) {
             awaited.room = Some(Engine::Pull);
             return false;

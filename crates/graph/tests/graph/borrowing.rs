@@ -1,5 +1,6 @@
 //! A borrowed GPU can be given back at any moment.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpushare_graph::Access::{Read, Write};
@@ -46,14 +47,39 @@ fn one_long_run_is_enough_to_keep_a_kernel_off_it() {
     assert_eq!(count_lent(&rig.started), 0);
 }
 
+/// Runs 40 independent kernels, each at a speed that depends on how many its GPU runs. Gives how many
+/// were lent, and the milliseconds of all.
+fn crowd(milliseconds: f64, speed: fn(f64) -> f64) -> (usize, u128) {
+    let mut rig = rig(DevicePolicy::Balanced);
+    let (mut progress, mut lent, began) = (BTreeMap::new(), 0, rig.now);
+    (0..40).for_each(|_| rig.launch("crowded", &[]));
+    while !rig.started.is_empty() {
+        rig.now += Duration::from_millis(1);
+        let busy = BTreeSet::from_iter(rig.lanes("crowded"));
+        for &lane in &busy {
+            let done = progress.entry(lane).or_insert(0.0);
+            *done += speed(busy.iter().filter(|other| other.gpu() == lane.gpu()).count() as f64);
+            if *done >= milliseconds {
+                *done = 0.0;
+                lent += usize::from(lane.gpu() == LENT);
+                rig.end_first(lane);
+            }
+        }
+    }
+    (lent, (rig.now - began).as_millis())
+}
+
 #[test]
 fn a_long_kernel_is_not_thought_short_for_having_run_beside_others() {
-    let mut rig = rig(DevicePolicy::RoundRobin);
-    for _ in 0..10 {
-        (0..4).for_each(|_| rig.launch("narrow", &[]));
-        rig.now += Duration::from_millis(80);
-        assert_eq!(count_lent(&rig.drain()), 0);
-    }
+    let (lent, milliseconds) = crowd(80.0, |_| 1.0);
+    assert_eq!(lent, 0);
+    assert!(milliseconds <= 14 * 80, "its trials took its overlap: {milliseconds} ms");
+}
+
+#[test]
+fn a_short_kernel_that_others_have_always_slowed_is_found_out() {
+    let (lent, _) = crowd(20.0, f64::recip);
+    assert!(lent >= 10, "{lent}");
 }
 
 #[test]

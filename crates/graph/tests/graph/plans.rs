@@ -22,10 +22,14 @@ fn readers_overlap_and_a_writer_waits_for_them() {
 
 #[test]
 fn a_chain_is_queued_in_one_lane_before_any_of_it_ends() {
-    let mut rig = Rig::new(Balanced, 4);
-    let a = rig.planner.add_memory(Bytes(4096));
-    (0..20).for_each(|_| rig.launch("link", &[(a, Write)]));
-    assert_eq!(rig.lanes("link"), [rig.lane("link").unwrap(); 20]);
+    // Few are committed while nobody knows how long they take.
+    for (name, queued) in [("brief", 20), ("unknown", 4)] {
+        let mut rig = Rig::new(Balanced, 4);
+        rig.teach("brief", 0);
+        let a = rig.planner.add_memory(Bytes(4096));
+        (0..20).for_each(|_| rig.launch(name, &[(a, Write)]));
+        assert_eq!(rig.lanes(name), vec![rig.lane(name).unwrap(); queued]);
+    }
 }
 
 #[test]
@@ -195,7 +199,7 @@ fn a_flood_is_started_a_little_at_a_time() {
     let mut rig = Rig::new(Balanced, 2);
     let all: Vec<_> = (0..65_536).map(|_| rig.planner.add_memory(SIZE)).collect();
     all[..8192].iter().for_each(|&it| rig.launch("k", &[(it, Write)]));
-    assert!(rig.started.len() <= 2 * LANES * 64, "{}", rig.started.len());
+    assert!(rig.started.len() <= 2 * LANES, "{}", rig.started.len());
     all.iter().for_each(|&it| rig.planner.release(it));
     assert_eq!((rig.drain().len(), rig.notices.len()), (8192, 65_536));
     assert!(rig.planner.add_host().index() < 65_536);
