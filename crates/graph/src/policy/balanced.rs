@@ -49,6 +49,8 @@ impl View<'_> {
                     if arrives[to] == 0 { self.backlog(to, Engine::Pull) } else { arrives[to] };
                 arrives[to] = free.max(wait) + takes;
                 begins[to] = begins[to].max(arrives[to] + LATENCY);
+                // What is still being made cannot be fetched ahead, so the task pays for the pull.
+                toll[to] += if wait > 0 { LATENCY } else { 0 };
                 if !copies.expected().has(to) {
                     toll[to] += LATENCY + ((takes - LATENCY) >> u8::from(is_worth_more));
                 }
