@@ -58,12 +58,15 @@ impl Costs {
             return true;
         };
         cost.share = (3 * cost.share + share) / 4;
+        // A GPU that runs kernels one by one makes the last of four seem twice its length.
+        let was_alone = share >= elapsed;
+        let at_least = if was_alone { share } else { share / 2 };
         // One long run counts at once, and it takes a few short ones to undo.
-        cost.alone = share.max(cost.alone.midpoint(cost.alone.min(elapsed)));
+        cost.alone = at_least.max(cost.share).max(cost.alone.midpoint(cost.alone.min(elapsed)));
         cost.runs = (cost.runs + 1) % RUNS_BETWEEN_TRIALS;
         if cost.runs == 0 || cost.is_short() {
             cost.trials = TRIALS;
-        } else if share > SHORT && share >= elapsed {
+        } else if was_alone && share > SHORT {
             cost.trials = 0;
         }
         false

@@ -122,10 +122,9 @@ pub fn loan(rounds: u16) -> Result<Section> {
     let mut samples = Vec::new();
     for _ in 0..rounds {
         // Two rounds may have ended unread during the last claim.
-        let (began, mut seen) = (Instant::now(), 0);
-        while seen < 3 {
-            let is_spread = line(&mut borrower)?.trim().parse::<f64>()? < 0.75 * on_one_gpu;
-            seen = if is_spread { seen + 1 } else { 0 };
+        (0..2).try_for_each(|_| line(&mut borrower).map(drop))?;
+        let began = Instant::now();
+        while line(&mut borrower)?.trim().parse::<f64>()? > 0.75 * on_one_gpu {
             ensure!(began.elapsed() < PATIENCE, "the elastic sandbox did not use the idle GPU");
         }
         thread::sleep(Duration::from_millis(fastrand::u64(NAP_MS..6 * NAP_MS)));
