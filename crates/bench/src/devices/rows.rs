@@ -25,6 +25,8 @@ use crate::{json, median};
 const MARGIN: Duration = Duration::from_millis(50);
 const CLAIM: Duration = Duration::from_millis(300);
 const OWNERS_KERNEL_MS: u64 = 4;
+/// So many undelayed kernels in a row outlast any gap in a borrower's work.
+const CALM: usize = 5;
 
 fn probe(stage: &Stage, flags: &[&str], words: &str) -> Result<Command> {
     let mut run = stage.under_gpushare([SANDBOX].iter().chain(flags));
@@ -111,15 +113,15 @@ pub fn loan(rounds: u16) -> Result<Section> {
     let usual = median(claim()?);
     // Costs add up on a simulated GPU, so a kernel that runs beside another takes twice as long.
     let delayed_until = |beats: &[f64]| {
-        let last = beats.iter().rposition(|&beat| beat > 1.5 * usual);
-        last.map_or(0.0, |last| beats[..=last].iter().sum::<f64>() - usual)
+        let is_calm = |run: &[f64]| run.iter().all(|&beat| beat < 1.5 * usual);
+        beats[..beats.windows(CALM).position(is_calm).unwrap_or(beats.len())].iter().sum()
     };
     let alone = delayed_until(&claim()?);
 
     let mut borrower =
         Processes::start([probe(&stage, &["--multi-gpu", "--elastic", "--device=0"], "naps")?])?;
     let on_one_gpu = (CHAINS * LINKS) as f64 * NAP_MS as f64 / 1e3;
-    let mut samples = Vec::new();
+    let (mut samples, mut later) = (Vec::new(), Vec::new());
     for _ in 0..rounds {
         // Two rounds may have ended unread during the last claim.
         (0..2).try_for_each(|_| line(&mut borrower).map(drop))?;
@@ -128,7 +130,9 @@ pub fn loan(rounds: u16) -> Result<Section> {
             ensure!(began.elapsed() < PATIENCE, "the elastic sandbox did not use the idle GPU");
         }
         thread::sleep(Duration::from_millis(fastrand::u64(NAP_MS..6 * NAP_MS)));
-        samples.push(delayed_until(&claim()?));
+        let beats = claim()?;
+        samples.push(delayed_until(&beats));
+        later.extend_from_slice(&beats[beats.len() / 2..]);
     }
     Ok(Section {
         load: format!(
@@ -138,6 +142,7 @@ pub fn loan(rounds: u16) -> Result<Section> {
             Figure::new("until its kernels are undelayed", "ms", &[median(samples.clone())]),
             Figure::new("  at worst", "ms", &[longest(samples)]).must_be(AtMost(100.0)),
             Figure::new("  with no borrower", "ms", &[alone]),
+            Figure::new("its speed afterwards", "% of alone", &[100.0 * usual / median(later)]),
         ],
     })
 }
