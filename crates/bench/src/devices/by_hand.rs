@@ -37,7 +37,8 @@ impl Layout {
 /// The best layout's time for one run.
 pub fn time(program: &Program, node: Node) -> Nanos {
     let has_columns = program.calls.iter().any(|call| matches!(call.part, Part::Tile(_, 1..)));
-    let grids = (1..=node.gpus).filter(|&it| node.gpus % it == 0 && (has_columns || it == 1));
+    let grids =
+        (1..=node.gpus).filter(|&it| node.gpus.is_multiple_of(it) && (has_columns || it == 1));
     let layouts = grids.flat_map(|columns| {
         [false, true].map(|replicates| Layout { columns, replicates, inputs: BTreeMap::new() })
     });
