@@ -33,8 +33,8 @@ fn find(legs: &[Leg], gpu: GpuUuid) -> Option<Leg> {
 }
 
 impl Roster {
-    pub fn is_named(&self, gpu: GpuUuid) -> bool {
-        find(&self.named, gpu).is_some()
+    pub fn named(&self, gpu: GpuUuid) -> Option<Leg> {
+        find(&self.named, gpu)
     }
 
     /// `unfit` are those of them that must not be joined, each with its cause.
@@ -57,7 +57,7 @@ impl Roster {
     /// A leg that the sandbox has come to rely on stays, since its worker will be started again.
     pub fn fail(&mut self, gpu: GpuUuid, cause: String) {
         let is_owned = find(&self.serving, gpu).is_some_and(|leg| !leg.is_borrowed);
-        if self.is_named(gpu) && !(is_owned && self.replaced.is_empty()) {
+        if self.named(gpu).is_some() && !(is_owned && self.replaced.is_empty()) {
             self.failed.entry(gpu).or_insert(cause);
             self.serving.retain(|leg| leg.gpu != gpu);
             if is_owned {

@@ -91,7 +91,7 @@ impl Tenant {
 
     pub fn spread(&self, quota: Bytes, legs: Vec<Leg>) {
         lock(&self.count).quota = quota;
-        let new = legs.iter().filter(|leg| !lock(&self.processes).roster.is_named(leg.gpu));
+        let new = legs.iter().filter(|leg| lock(&self.processes).roster.named(leg.gpu).is_none());
         let unfit = Vec::from_iter(new.filter_map(|&Leg { gpu, .. }| {
             let fit = observe(&self.hub, &self.name, gpu).and_then(|it| fits(&it, &self.shown));
             Some((gpu, format!("{:#}", fit.err()?)))

@@ -58,6 +58,9 @@ impl Process {
             LegCall::Forget { peer, at, bytes } => {
                 self.forget(peer, at..at.saturating_add(bytes))?
             }
+            LegCall::DeviceBytes => {
+                return Ok(Answer::Number { number: self.gpu.device.memory_bytes as i64 });
+            }
             LegCall::IsWanted => {
                 return yes_or_no(self.gpu.overlap(|it, now| it.has_rival(now, self.tenant.id)));
             }

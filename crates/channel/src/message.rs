@@ -149,6 +149,8 @@ choice! {
         9 => Forget { peer: u32, at: u64, bytes: u64 },
         /// Gives the `Number` 1 if another sandbox has lately had work for this GPU.
         10 => IsWanted,
+        /// Gives the `Number` of bytes of memory that its device has.
+        11 => DeviceBytes,
     }
 }
 

@@ -30,8 +30,7 @@ pub struct Bounce {
 #[derive(Clone)]
 struct Transfer {
     from: Gpu,
-    /// `None` if that leg has gone.
-    to: Option<Gpu>,
+    to: Gpu,
     range: Range<u64>,
     remaining: Remaining,
 }
@@ -54,7 +53,7 @@ impl Bounce {
 
     pub fn start(&mut self, from: Gpu, to: Gpu, ranges: Vec<Range<u64>>) -> Remaining {
         let remaining = Rc::new(Cell::new(ranges.iter().map(|it| it.end - it.start).sum()));
-        let transfer = |range| Transfer { from, to: Some(to), range, remaining: remaining.clone() };
+        let transfer = |range| Transfer { from, to, range, remaining: remaining.clone() };
         self.waiting.extend(ranges.into_iter().map(transfer));
         remaining
     }
@@ -90,9 +89,10 @@ impl Bounce {
                 self.places[place].take_if(has_ended)
             {
                 has_moved = true;
-                match of.to.filter(|_| stream == OUTWARD) {
-                    Some(to) => self.places[place] = Some(self.send(legs, to, INWARD, place, of)),
-                    None => of.remaining.update(|bytes| bytes - (of.range.end - of.range.start)),
+                if stream == OUTWARD {
+                    self.places[place] = Some(self.send(legs, of.to, INWARD, place, of));
+                } else {
+                    of.remaining.update(|bytes| bytes - (of.range.end - of.range.start));
                 }
             }
             if let Some(mut rest) = self.waiting.pop_front_if(|_| self.places[place].is_none()) {
@@ -106,12 +106,12 @@ impl Bounce {
         has_moved
     }
 
-    /// Gives up the copies to a leg that goes. A place that is still being written stays taken.
-    pub fn abandon(&mut self, gpu: Gpu) {
-        self.waiting.retain(|it| it.to != Some(gpu));
-        for place in &mut self.places {
-            place.take_if(|piece| piece.awaited.0 == gpu);
-            place.iter_mut().for_each(|piece| _ = piece.of.to.take_if(|to| *to == gpu));
+    /// Gives up the copies to a leg that goes. Their sources may be freed once this returns.
+    pub fn abandon(&mut self, gpu: Gpu, legs: &mut Legs) {
+        self.waiting.retain(|it| it.to != gpu);
+        for piece in self.places.iter_mut().filter_map(|it| it.take_if(|it| it.of.to == gpu)) {
+            // A source that has failed is seen in its turn.
+            let _ = legs[piece.of.from].leg.await_stream(OUTWARD);
         }
     }
 

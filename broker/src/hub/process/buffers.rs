@@ -125,6 +125,7 @@ impl Process {
     pub(super) fn unpin(&mut self, handle: u32) -> Result<Answer, Trouble> {
         let buffer = self.buffers.pinned.remove(handle);
         let Buffer { item, .. } = buffer.ok_or(Refusal::silent(CUDA_ERROR_INVALID_VALUE))?;
+        self.set_loans_aside()?;
         self.wait_until(|process| process.buffers.in_use.iter().all(|part| part.item != item))?;
         self.legs.remove(item);
         Ok(Answer::Done)

@@ -41,6 +41,7 @@ impl Process {
             Call::Unpin { buffer } => self.unpin(buffer)?,
             Call::Load => {
                 let ptx = self.await_file()?;
+                self.set_loans_aside()?;
                 self.load(ptx)?
             }
             Call::Unload { module } => self.unload(module)?,

@@ -147,6 +147,17 @@ impl Process {
         self.planner.set_paused(self.is_moving());
     }
 
+    /// Once the planner has let go of it. The roster then says whether a loan goes, or comes back.
+    pub(super) fn stand_by(&mut self, gpu: Gpu) {
+        if self.legs[gpu].stage != (Stage::Leaving { was_owned: false })
+            || !self.legs[gpu].is_in_step()
+        {
+            return self.part_with(gpu);
+        }
+        self.legs[gpu].stage = Stage::Standby;
+        self.membership.is_behind = true;
+    }
+
     /// The planner has let go of it, or never had it.
     pub(super) fn part_with(&mut self, gpu: Gpu) {
         self.flights.abandon(gpu);

@@ -2,22 +2,20 @@
 
 use std::ops::Range;
 
-use gpushare_channel::{Answer, Call};
+use gpushare_channel::{Answer, Call, LegCall};
 use gpushare_cuda_abi::driver::*;
 use gpushare_fence_abi::Window;
 use gpushare_graph::Resource;
 use gpushare_units::Bytes;
 
 use super::Process;
-use super::space::Content;
-use crate::hub::legs::Item;
+use super::space::{Content, Plot};
+use crate::hub::legs::{Item, unfitting};
+use crate::lease::Lease;
 use crate::lock;
 use crate::process::chunk_for;
 use crate::process::stop::Trouble;
 use crate::refusal::Refusal;
-
-/// A tenant chooses its ceiling, and no quota pays for a window's mappings. No GPU is this large.
-const HIGHEST_CEILING: Bytes = Bytes::gib(512);
 
 impl Process {
     /// Opens the window, at its first use, and gives the span from which allocations come.
@@ -33,23 +31,27 @@ impl Process {
     }
 
     fn open_window(&mut self) -> Result<(), Refusal> {
-        let ceiling = self.tenant.ceiling.min(HIGHEST_CEILING).0;
-        let (lease, chunk) = match &self.space.lease {
-            Some(earlier) => earlier,
-            None => {
-                let bytes = Window::reservation_bytes(ceiling).unwrap_or(u64::MAX);
-                let lease = self.tenant.hub.leases.take(bytes).map_err(|error| {
-                    let line = format!("the broker has no addresses for one more process: {error}");
-                    Refusal::new(CUDA_ERROR_OUT_OF_MEMORY, line)
-                })?;
-                self.space.lease.insert((lease, chunk_for(lock(&self.tenant.count).quota.0)))
-            }
-        };
-        let (start, chunk) = (lease.start, *chunk);
+        let plot = self.space.plot.take().map_or_else(|| self.lease_plot(), Ok)?;
+        let &mut Plot { lease: Lease { start, .. }, ceiling, chunk } = self.space.plot.insert(plot);
         let added = self.legs.add(Item::Window { start, ceiling, chunk });
         added.inspect_err(|refusal| self.count_refusal(chunk, refusal))?;
         self.space.open(Window::within(start, ceiling).map(Window::heap).unwrap_or_default());
         Ok(())
+    }
+
+    /// A tenant chooses its ceiling, and no quota pays for addresses or their mappings.
+    fn lease_plot(&mut self) -> Result<Plot, Refusal> {
+        let ceiling =
+            match self.legs.ask(|it| it.leg.ask(Call::Leg { call: LegCall::DeviceBytes }))? {
+                Answer::Number { number } => self.tenant.ceiling.0.min(number as u64),
+                other => return Err(unfitting(other)),
+            };
+        let bytes = Window::reservation_bytes(ceiling).unwrap_or(u64::MAX);
+        let lease = self.tenant.hub.leases.take(bytes).map_err(|error| {
+            let line = format!("the broker has no addresses for one more process: {error}");
+            Refusal::new(CUDA_ERROR_OUT_OF_MEMORY, line)
+        })?;
+        Ok(Plot { lease, ceiling, chunk: chunk_for(lock(&self.tenant.count).quota.0) })
     }
 
     pub(super) fn allocate(&mut self, bytes: u64) -> Result<Answer, Trouble> {
@@ -57,8 +59,12 @@ impl Process {
             return Err(Refusal::silent(CUDA_ERROR_INVALID_VALUE).into());
         }
         self.bind()?;
+        if self.legs.any(|member| !member.is_relied_on()) && self.space.needs_a_chunk(bytes) {
+            self.set_loans_aside()?;
+        }
         let mut made = self.make_block(bytes);
         if made.is_err() && self.flights.releases > 0 {
+            self.set_loans_aside()?;
             self.wait_until(|process| process.flights.releases == 0)?;
             made = self.make_block(bytes);
         }
@@ -69,11 +75,7 @@ impl Process {
     }
 
     pub(super) fn make_block(&mut self, bytes: u64) -> Result<Content, Refusal> {
-        let chunks = self.space.chunks_in_use();
         let range = self.take_addresses(bytes, 1)?;
-        if self.space.chunks_in_use() > chunks {
-            self.give_up_wanted_loans();
-        }
         match self.legs.add(Item::Block { address: range.start, bytes }) {
             Ok((item, _)) => Ok(Content::Allocation { range, item }),
             Err(refusal) => {

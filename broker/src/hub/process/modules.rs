@@ -53,7 +53,6 @@ impl Process {
     /// The file is kept, for legs that join later. Each fences it for itself.
     pub(super) fn load(&mut self, ptx: OwnedFd) -> Result<Answer, Refusal> {
         self.bind()?;
-        self.give_up_wanted_loans();
         let outline = self.legs.ask(|member| {
             member.leg.begin(Call::Leg { call: LegCall::Outline }, Some(ptx.as_fd()));
             member.leg.answer()
@@ -83,6 +82,7 @@ impl Process {
 
     pub(super) fn unload(&mut self, handle: u32) -> Result<Answer, Trouble> {
         let module = self.code.modules.remove(handle).ok_or_else(no_such_handle)?;
+        self.set_loans_aside()?;
         module.globals.into_iter().chain([module.constants]).for_each(|it| self.release(it));
         self.drain()?;
         let kernels = module.kernels.values().filter_map(|&it| self.code.kernels.remove(it));

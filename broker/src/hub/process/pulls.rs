@@ -76,7 +76,7 @@ impl Process {
     pub(super) fn forget_links(&mut self, gpu: Gpu) {
         self.pulls.imports.retain(|&(_, _, to)| to != gpu);
         self.forget_imports(self.space.span.clone().unwrap_or_default(), |from| from == gpu);
-        self.pulls.bounce.abandon(gpu);
+        self.pulls.bounce.abandon(gpu, &mut self.legs);
         self.pulls.is_linked[gpu].fill(false);
         self.pulls.is_linked.iter_mut().for_each(|row| row[gpu] = false);
     }

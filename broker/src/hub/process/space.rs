@@ -12,8 +12,8 @@ use crate::lease::Lease;
 
 #[derive(Default)]
 pub struct Space {
-    /// With the size of a chunk, from the first try to open the window.
-    pub lease: Option<(Lease, u64)>,
+    /// From the first try to open the window.
+    pub plot: Option<Plot>,
     /// Where allocations come from, once it is open.
     pub span: Option<Range<u64>>,
     heap: Heap,
@@ -22,6 +22,13 @@ pub struct Space {
     /// What work may name, by its start, with its end.
     named: BTreeMap<u64, (u64, Resource)>,
     contents: FxHashMap<Resource, Content>,
+}
+
+/// Where the window lies, and how it is mapped.
+pub struct Plot {
+    pub lease: Lease,
+    pub ceiling: u64,
+    pub chunk: u64,
 }
 
 pub enum Content {
@@ -42,11 +49,12 @@ impl Space {
     }
 
     pub fn chunk_bytes(&self) -> u64 {
-        self.lease.as_ref().map_or(1, |it| it.1)
+        self.plot.as_ref().map_or(1, |plot| plot.chunk)
     }
 
-    pub fn chunks_in_use(&self) -> usize {
-        self.chunks.len()
+    /// Whether an allocation would touch one that nothing does yet.
+    pub fn needs_a_chunk(&mut self, bytes: u64) -> bool {
+        self.take(bytes, 1).is_some_and(|range| !self.give_back(&range).is_empty())
     }
 
     pub fn chunks_of(&self, range: &Range<u64>) -> impl Iterator<Item = u64> + use<> {

@@ -83,7 +83,7 @@ impl Process {
                 }
                 return;
             }
-            Step::Left(gpu) => return self.part_with(gpu),
+            Step::Left(gpu) => return self.stand_by(gpu),
         };
         self.flights.lanes.entry(lane).or_default().push_back(flight);
     }

@@ -42,14 +42,22 @@ fn stop_for(failure: Refusal) -> Stop {
 }
 
 impl Process {
-    /// Before a call that would wait for a GPU's owners, and hold them up.
-    pub(super) fn give_up_wanted_loans(&mut self) {
-        for (_, member) in self.legs.iter_mut().filter(|it| it.1.stage == Stage::Borrowed) {
-            if member.leg.affirms(LegCall::IsWanted) {
-                let line = "its owners are using it, and the process needs more memory or code";
+    /// Before a call that can take long, or that pauses a GPU. A loan that is recalled meanwhile is
+    /// taken by force, so its data comes home first. One that is wanted now is given up.
+    pub(super) fn set_loans_aside(&mut self) -> Result<(), Stop> {
+        self.wait_until(|process| {
+            let borrowed = process.legs.those(|member| member.stage == Stage::Borrowed);
+            borrowed.into_iter().for_each(|gpu| process.begin_leaving(gpu));
+            !process.legs.any(|member| matches!(member.stage, Stage::Leaving { .. }))
+        })?;
+        for (_, member) in self.legs.iter_mut().filter(|it| it.1.stage == Stage::Standby) {
+            let named = self.tenant.with_roster(|roster| roster.named(member.leg.gpu));
+            if named.is_none_or(|it| it.is_borrowed && member.leg.affirms(LegCall::IsWanted)) {
+                let line = "its owners need it, and the process's next call would hold them up";
                 member.fault = Some(Refusal::new(CUDA_ERROR_NOT_READY, line));
             }
         }
+        self.watch_legs()
     }
 
     /// An error is a failure that has cost the process some of its data or work.

@@ -140,3 +140,19 @@ fn a_borrowed_gpu_whose_broker_dies_with_nothing_needed_is_dropped() {
     (0..2).for_each(|_| borrower.round());
     assert_eq!(borrower.probe.said(), [""; 0]);
 }
+
+#[test]
+fn a_loan_can_be_taken_by_force_while_its_borrower_waits_in_a_call() {
+    let machine = Machine::new(2);
+    let mut borrower = Borrower::of_the_other_gpu(&machine, "--kernel-timeout 60s");
+    let slow = borrower.probe.load("slow", &NAPS.repeat(70));
+    let before = borrower.borrowed_seconds();
+    borrower.works_until("it borrows again", |it| it.borrowed_seconds() > before + 0.1);
+    ok!(borrower.probe, "cuCtxSynchronize");
+    borrower.probe.launch(slow, 0, [1, 1]);
+    // A new chunk waits for that kernel, and so for longer than the daemon does.
+    borrower.probe.send(&format!("cuMemAlloc_v2 [] {}", 20 * MI));
+    let _newcomer = machine.tenant("--device 1 --memory 79Gi");
+    assert_eq!(borrower.probe.answer()[0], 0, "{:?}", borrower.probe.said());
+    borrower.round();
+}
