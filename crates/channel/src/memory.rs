@@ -67,8 +67,10 @@ impl SharedMemory {
     pub fn adopt(file: &OwnedFd) -> io::Result<Self> {
         let bytes = Self::size_of(file)?;
         // A seal against writes would stop `empty`. One that is there already fails the mapping.
-        if !fs::fcntl_get_seals(file)?.contains(SealFlags::SEAL) {
-            fs::fcntl_add_seals(file, SealFlags::SEAL)?;
+        match fs::fcntl_add_seals(file, SealFlags::SEAL) {
+            // Another worker may have just sealed it.
+            Err(_) if fs::fcntl_get_seals(file)?.contains(SealFlags::SEAL) => {}
+            sealed => sealed?,
         }
         let memory = Self::map(file, bytes as usize)?;
         // Pages beyond its end would be counted too.

@@ -66,3 +66,20 @@ fn a_strange_descriptor_or_a_second_one_breaks_the_channel() {
         assert_eq!((client.failure(), reader.board().is_over()), (Some(BROKEN.0), true));
     }
 }
+
+#[test]
+fn two_workers_can_adopt_one_file_at_once() {
+    let files = Vec::from_iter((0..500).map(|_| SharedMemory::create(4096).unwrap().1));
+    let together = std::sync::Barrier::new(2);
+    let adopted = || {
+        let adopts = |file: &&OwnedFd| {
+            together.wait();
+            SharedMemory::adopt(file).is_ok()
+        };
+        files.iter().filter(adopts).count()
+    };
+    let both = std::thread::scope(|scope| {
+        [scope.spawn(adopted), scope.spawn(adopted)].map(|it| it.join().unwrap())
+    });
+    assert_eq!(both, [files.len(); 2]);
+}
