@@ -99,18 +99,20 @@ pub fn print(workloads: &[Workload], history: usize) {
 }
 
 fn row(name: &str, program: &Program, barrier_period: usize, history: usize) {
-    let loaded = load(program, Node { topology: Topology::Mesh, gpus: 8 }, DevicePolicy::Balanced);
-    let (started, steps, submitted, ended, now) = Default::default();
-    let mut driver =
-        Driver { program, loaded, barrier_period, started, steps, submitted, ended, now };
-    let sample = |driver: &mut Driver| {
-        median((0..SAMPLES).map(|_| driver.nanoseconds_each(history / 200)).collect())
-    };
-    // By then every allocation has been written, so that the work is of the same kind.
-    driver.nanoseconds_each(history / 10);
-    let early = sample(&mut driver);
-    driver.nanoseconds_each(history - driver.ended);
-    let late = sample(&mut driver);
+    let node = Node { topology: Topology::Mesh, gpus: 8 };
+    // By the first of these every allocation has been written, so that the work is of one kind.
+    let mut drivers = [history / 10, history].map(|calls| {
+        let loaded = load(program, node, DevicePolicy::Balanced);
+        let (started, steps, submitted, ended, now) = Default::default();
+        let mut driver =
+            Driver { program, loaded, barrier_period, started, steps, submitted, ended, now };
+        driver.nanoseconds_each(calls);
+        driver
+    });
+    // In turns, so that a change in the host's speed falls on both.
+    let pair = |_| drivers.each_mut().map(|driver| driver.nanoseconds_each(history / 200));
+    let pairs: Vec<_> = (0..SAMPLES).map(pair).collect();
+    let [early, late] = [0, 1].map(|side| median(pairs.iter().map(|pair| pair[side]).collect()));
     let verdict = if early.max(late) < MOST_NANOSECONDS { "met" } else { "MISSED" };
     println!("{name:<44}{early:>14.0}{late:>18.0}  {verdict}");
 }

@@ -114,7 +114,8 @@ pub fn loan(rounds: u16) -> Result<Section> {
     // Costs add up on a simulated GPU, so a kernel that runs beside another takes twice as long.
     let delayed_until = |beats: &[f64]| {
         let is_calm = |run: &[f64]| run.iter().all(|&beat| beat < 1.5 * usual);
-        beats[..beats.windows(CALM).position(is_calm).unwrap_or(beats.len())].iter().sum()
+        let delayed = beats.windows(CALM).position(is_calm).unwrap_or(beats.len());
+        beats[..delayed].iter().fold(0.0, |sum, beat| sum + beat)
     };
     let alone = delayed_until(&claim()?);
 

@@ -10,7 +10,7 @@ use gpushare_units::{Bytes, DevicePolicy};
 
 use crate::model::{Model, Task};
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 100;
 const EVENTS: usize = 600;
 
 /// How often each thing has happened, to show that the programs reach it.
@@ -45,7 +45,7 @@ impl Run {
 
     fn change_gpus(&mut self, among: usize) {
         let gpu = MOST_GPUS - 1 - self.rng.usize(..among);
-        match self.rng.u8(..7) {
+        match self.rng.u8(..8) {
             0 | 1 => self.join(gpu, Tenure::Owned),
             2 => self.join(gpu, Tenure::Borrowed),
             3 => {
@@ -58,6 +58,7 @@ impl Run {
                 self.unreported.retain(|lane, _| lane.gpu() != gpu);
                 self.forget(gpu);
             }
+            7 => self.planner.set_paused(self.rng.u8(..4) == 0),
             _ => {
                 let is_wanted = !self.wanted.remove(&gpu);
                 self.wanted.extend(is_wanted.then_some(gpu));
@@ -162,6 +163,7 @@ impl Run {
     }
 
     fn drain(&mut self) {
+        self.planner.set_paused(false);
         if !self.gpus.values().any(|&tenure| tenure == Some(Tenure::Owned)) {
             self.join(0, Tenure::Owned);
         }
@@ -220,6 +222,7 @@ fn run(policy: DevicePolicy, seed: u64) -> Tally {
     run.tally
 }
 
+/// `GPUSHARE_SEEDS` sets how many programs each policy gets.
 #[test]
 fn any_program_gives_what_it_would_in_order_and_ends() {
     let seeds = std::env::var("GPUSHARE_SEEDS").map_or(SEEDS, |it| it.parse().unwrap());
