@@ -92,7 +92,7 @@ spec:
                       description: The product name.
                       type: string
                     moves:
-                      description: Whether the node's plugin is of a release that moves sandboxes.
+                      description: False where the node's plugin or running broker is too old for moves and multiGpu.
                       type: boolean
                     sandboxes:
                       description: |-

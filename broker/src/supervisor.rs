@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
@@ -98,9 +99,13 @@ pub fn start_again_without_peers(gpu: GpuUuid, error: &anyhow::Error) {
 
 fn claim(folder: &Path) -> anyhow::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let lock = File::create(folder.join("lock"))?;
+    let mut lock = File::options().create(true).append(true).open(folder.join(api::LOCK))?;
     match lock.try_lock() {
-        Ok(()) => Ok(lock),
+        Ok(()) => {
+            lock.set_len(0)?;
+            write!(lock, "{}", api::VERSION)?;
+            Ok(lock)
+        }
         Err(TryLockError::WouldBlock) => bail!("another broker is running there"),
         Err(TryLockError::Error(error)) => Err(error.into()),
     }

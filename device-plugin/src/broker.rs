@@ -2,16 +2,18 @@
 //!
 //! It asks the kubelet for a resource of ours, as a tenant asks for slots, and so gets a CDI device.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::unix::fs::lchown;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use gpushare_api::Sandboxes;
-use gpushare_broker_api::DIRECTORY;
+use gpushare_broker_api::{DIRECTORY, LOCK};
 use gpushare_protocol::Channel;
 use gpushare_protocol::layout::POD_DIRECTORY;
+use rustix::fs::{Mode, OFlags};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -26,6 +28,15 @@ const USER: u32 = 65532;
 /// random, since some runtimes give a CDI device to any pod that can name it.
 const NAME_FILE: &str = "broker-device";
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
+/// The first of the broker's versions that has moves and the hub.
+const MOVES_SINCE: u32 = 2;
+
+/// What a running broker does for the node's GPUs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Service {
+    pub sandboxes: Sandboxes,
+    pub moves: bool,
+}
 
 pub struct Broker {
     name: Name,
@@ -52,15 +63,23 @@ impl Broker {
     }
 
     /// What the node's GPUs take now. A socket that is left over refuses the connection.
-    pub fn offer(&self) -> Option<Sandboxes> {
-        Channel::connect(&self.folder).ok().map(|_| self.sandboxes)
+    pub fn offer(&self) -> Option<Service> {
+        Channel::connect(&self.folder).ok()?;
+        Some(Service { sandboxes: self.sandboxes, moves: self.version() >= Some(MOVES_SINCE) })
+    }
+
+    /// The folder is the broker's, so this follows no link and waits on no pipe.
+    fn version(&self) -> Option<u32> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let lock = rustix::fs::open(self.folder.join(LOCK), flags, Mode::empty()).ok()?;
+        io::read_to_string(File::from(lock).take(16)).ok()?.parse().ok()
     }
 
     /// Offers the device to the kubelet, and keeps `offered` up to date. Returns only an error.
     pub async fn keep(
         &self,
         kubelet_dir: &Path,
-        offered: &watch::Sender<Option<Sandboxes>>,
+        offered: &watch::Sender<Option<Service>>,
     ) -> Result<()> {
         let (seat, readiness) = (BrokerSeat(self.name.clone()), Readiness::unasked());
         let (_always, healthy) = watch::channel(Slots::All);
@@ -101,13 +120,16 @@ mod tests {
     }
 
     #[test]
-    fn sandboxes_are_offered_only_while_a_broker_listens() {
+    fn sandboxes_are_offered_only_while_a_broker_listens_and_moves_only_if_it_has_them() {
         let dir = tempfile::tempdir().unwrap();
         let (name, folder) = (Name::unused().unwrap(), dir.path().into());
         let broker = Broker { name, folder, sandboxes: Sandboxes::Mixed };
         assert_eq!(broker.offer(), None);
         let listener = Listener::bind(dir.path()).unwrap();
-        assert_eq!(broker.offer(), Some(Sandboxes::Mixed));
+        for (version, moves) in [("2", true), ("", false), ("10", true)] {
+            fs::write(dir.path().join(LOCK), version).unwrap();
+            assert_eq!(broker.offer(), Some(Service { sandboxes: Sandboxes::Mixed, moves }));
+        }
         drop(listener);
         // Another test's child holds it for a moment, between its fork and its exec.
         let has_gone =

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpushare_api::names::fault;
-use gpushare_api::{GpuNode, GpuNodeSpec, Problem, Sandboxes};
+use gpushare_api::{GpuNode, GpuNodeSpec, Problem};
 use gpushare_node::{Condition, Fault, Node};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::warn;
 
+use crate::broker::Service;
 use crate::gpu_node::Publisher;
 use crate::kubelet::{self, Slots};
 use crate::other_plugin::{self, OtherPlugin};
@@ -25,24 +26,25 @@ pub async fn keep_gpus(
     sound: GpuNodeSpec,
     mut conditions: watch::Receiver<Vec<Condition>>,
     mut other: watch::Receiver<OtherPlugin>,
-    mut sandboxes: watch::Receiver<Option<Sandboxes>>,
+    mut service: watch::Receiver<Option<Service>>,
     publisher: &Publisher,
 ) -> Result<()> {
     loop {
         let (now, rival) =
             (conditions.borrow_and_update().clone(), other.borrow_and_update().clone());
         if rival != OtherPlugin::Unknown {
-            let mut spec = sound.clone();
+            let (mut spec, service) = (sound.clone(), *service.borrow());
             for (gpu, Condition { fault, links }) in spec.gpus.iter_mut().zip(now) {
                 (gpu.fault, gpu.links) = (problem(fault, &rival), links);
-                gpu.sandboxes = *sandboxes.borrow();
+                gpu.sandboxes = service.map(|it| it.sandboxes);
+                gpu.moves = service.is_none_or(|it| it.moves);
             }
             publisher.publish(spec);
         }
         tokio::select! {
             changed = conditions.changed() => changed?,
             changed = other.changed() => changed?,
-            changed = sandboxes.changed() => changed?,
+            changed = service.changed() => changed?,
         }
     }
 }

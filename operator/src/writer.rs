@@ -78,6 +78,16 @@ impl WriteError {
         }
     }
 
+    /// Whether the same write would be refused again. A JSON patch whose test fails is also answered
+    /// 422, but names no cause.
+    pub fn is_denial(&self) -> bool {
+        let Self::Refused(status) = self else { return false };
+        match status.code {
+            422 => status.details.as_ref().is_some_and(|details| !details.causes.is_empty()),
+            code => matches!(code, 400 | 403 | 413),
+        }
+    }
+
     /// An object that has gone needs nothing more written to it.
     pub fn unless_gone(self) -> Written {
         if self.code() == Some(404) { Ok(()) } else { Err(self) }

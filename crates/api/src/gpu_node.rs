@@ -82,7 +82,7 @@ pub struct GpuDevice {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub sandboxes: Option<Sandboxes>,
-    /// Whether the node's plugin is of a release that moves sandboxes.
+    /// False where the node's plugin or running broker is too old for moves and multiGpu.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moves: bool,
 }

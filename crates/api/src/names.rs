@@ -53,7 +53,6 @@ pub const DRAINED_CONDITION: &str = "Drained";
 /// The reasons of [`GpuDevice::fault`](crate::GpuDevice::fault).
 pub mod fault {
     pub const XID: &str = "Xid";
-    pub const LOST: &str = "Lost";
     pub const MIG_ENABLED: &str = "MigEnabled";
     pub const OTHER_PLUGIN: &str = "OtherPlugin";
 }
@@ -64,8 +63,6 @@ pub mod breach {
     pub const OVER_QUOTA: &str = "OverQuota";
     /// A process uses a GPU without the shim.
     pub const NOT_ENFORCED: &str = "NotEnforced";
-    /// The driver shows far more GPU time than the limit.
-    pub const OVER_LIMIT: &str = "OverLimit";
 }
 
 /// The reasons of [`GpuNodeSpec::warnings`](crate::GpuNodeSpec::warnings).

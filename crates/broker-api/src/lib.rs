@@ -20,6 +20,8 @@ pub const VERSION: u32 = 2;
 pub const HUB: GpuUuid = GpuUuid([0xff; 16]);
 /// In the state directory. It is the only part that the broker writes to.
 pub const DIRECTORY: &str = "broker";
+/// In [`DIRECTORY`]. The broker that holds it writes its [`VERSION`] there, and one of version 1 empties it.
+pub const LOCK: &str = "lock";
 /// On one GPU.
 pub const MOST_SANDBOXES: usize = gpushare_units::Sandbox::MOST_ON_A_GPU as usize;
 /// Within a socket's usual buffer, and enough for the counts of [`MOST_SANDBOXES`].

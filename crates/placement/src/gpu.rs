@@ -19,6 +19,8 @@ pub struct Gpu {
     pub slots: u32,
     /// Its node can run sandboxes.
     pub has_broker: bool,
+    /// Its node's release has virtual GPUs.
+    pub has_hub: bool,
     /// Sandboxes and other pods may be on it at once.
     pub mixes: bool,
     pub granted: Load,

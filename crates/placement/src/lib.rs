@@ -32,6 +32,8 @@ pub struct Demand<'a> {
     pub memory: Bytes,
     pub compute: Percent,
     pub isolation: Isolation,
+    /// It is a sandbox with `multiGpu`, even if on one GPU.
+    pub needs_hub: bool,
     pub policy: Policy,
     /// Any of these will do. None means any GPU.
     pub models: &'a [Model],

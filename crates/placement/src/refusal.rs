@@ -18,6 +18,7 @@ pub struct Refusal {
     memory: Bytes,
     compute: Percent,
     isolation: Isolation,
+    needs_hub: bool,
 }
 
 /// The first need, in this order, that too few of a node's GPUs meet.
@@ -31,7 +32,7 @@ pub enum Shortage {
     Size,
     /// Those that would do have a fault.
     Faulty,
-    /// The pod is a sandbox, and the node runs none.
+    /// The pod is a sandbox, and the node runs none of its kind.
     Broker,
     /// They lack free memory, and even together they lack the room.
     Memory,
@@ -50,8 +51,8 @@ pub enum Shortage {
 
 impl Refusal {
     fn of(demand: &Demand, shortage: Shortage) -> Self {
-        let &Demand { gpus, memory, compute, isolation, .. } = demand;
-        Self { shortage, gpus, memory, compute, isolation }
+        let &Demand { gpus, memory, compute, isolation, needs_hub, .. } = demand;
+        Self { shortage, gpus, memory, compute, isolation, needs_hub }
     }
 }
 
@@ -79,9 +80,10 @@ fn capable(family: Positions, demand: &Demand, gpus: &[Gpu]) -> Result<Positions
     let alone = Load::default().held_memory_with(demand);
     let large = require(asked_for.such_that(|at| gpus[at].allocatable >= alone), Shortage::Size)?;
     let sound = require(large.such_that(|at| gpus[at].usable), Shortage::Faulty)?;
+    let is_served = |at: usize| gpus[at].has_broker && (gpus[at].has_hub || !demand.needs_hub);
     match demand.isolation {
         Isolation::Process => Ok(sound),
-        Isolation::Sandbox => require(sound.such_that(|at| gpus[at].has_broker), Shortage::Broker),
+        Isolation::Sandbox => require(sound.such_that(is_served), Shortage::Broker),
     }
 }
 
@@ -145,7 +147,7 @@ impl fmt::Display for Refusal {
         const FULL: &str = "and the node's GPUs together lack the room (wait, add GPUs,";
         const FRAGMENTED: &str = "though the node's GPUs together have the room \
              (fragmentation: restart small pods to repack them,";
-        let Self { shortage, gpus, memory, compute, isolation } = *self;
+        let Self { shortage, gpus, memory, compute, isolation, needs_hub } = *self;
         let (besides, others) = match isolation {
             Isolation::Process => (String::new(), "sandboxes"),
             Isolation::Sandbox => {
@@ -181,6 +183,11 @@ impl fmt::Display for Refusal {
             Shortage::Faulty => write!(
                 f,
                 "{too_few} that would do {are} free of faults (kubectl describe gpunodes shows them)"
+            ),
+            Shortage::Broker if needs_hub => write!(
+                f,
+                "no broker runs sandboxes with multiGpu (ask an admin to check the chart's \
+                 sandbox.enabled, and whether the broker or the device plugin is outdated)"
             ),
             Shortage::Broker => write!(
                 f,

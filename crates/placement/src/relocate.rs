@@ -41,7 +41,10 @@ impl Movable<'_> {
         let unless = |is_met: bool, obstacle| if is_met { Ok(()) } else { Err(obstacle) };
         unless(!self.gpus.contains(&target.uuid), Obstacle::Own)?;
         unless(self.models.is_empty() || target.model.is_among(self.models), Obstacle::Model)?;
-        unless(self.kept(from, gpus).all(|at| gpus[at].model == target.model), Obstacle::Unlike)?;
+        let is_alike = |gpu: &Gpu| {
+            gpu.model == target.model || [gpu.uuid, target.uuid].contains(&GpuUuid::CPU)
+        };
+        unless(self.kept(from, gpus).all(|at| is_alike(&gpus[at])), Obstacle::Unlike)?;
         unless(target.usable, Obstacle::Faulty)?;
         unless(!target.cordoned, Obstacle::Cordoned)?;
         unless(target.has_broker, Obstacle::Broker)?;
@@ -75,7 +78,8 @@ impl Movable<'_> {
     /// What it needs on one GPU.
     pub(crate) fn demand(&self) -> Demand<'_> {
         let &Self { memory, compute, policy, models, .. } = self;
-        Demand { gpus: 1, memory, compute, isolation: Isolation::Sandbox, policy, models }
+        let isolation = Isolation::Sandbox;
+        Demand { gpus: 1, memory, compute, isolation, needs_hub: false, policy, models }
     }
 
     fn kept(&self, from: GpuUuid, gpus: &[Gpu]) -> Positions {

@@ -82,7 +82,7 @@ struct Search<'a> {
 impl<'a> Search<'a> {
     fn new(demand: &'a Demand, gpus: &[Gpu], sandboxes: &'a [Movable]) -> Self {
         let residents = |gpu: &Gpu| {
-            let can_go = |it: &Movable| gpus.iter().any(|to| it.check(gpu.uuid, to, gpus).is_ok());
+            let can_go = |it: &Movable| gpus.iter().any(|to| can_take(to, it, gpu, gpus));
             let is_here =
                 |&n: &usize| sandboxes[n].gpus.contains(&gpu.uuid) && can_go(&sandboxes[n]);
             let mut here = Vec::from_iter((0..sandboxes.len()).filter(is_here));
@@ -180,10 +180,10 @@ impl<'a> Search<'a> {
             self.best = Some(Repacking { gpus, moves: moves.clone(), bytes });
             return true;
         };
-        let (from, gpus) = (self.gpus[from].uuid, &self.gpus);
+        let (from, gpus) = (&self.gpus[from], &self.gpus);
         let others = Positions::all(gpus).without(self.group);
-        let fits = |&at: &usize| self.sandboxes[sandbox].check(from, &gpus[at], gpus).is_ok();
-        let mut targets = Vec::from_iter(others.filter(fits));
+        let fits = |&at: &usize| can_take(&gpus[at], &self.sandboxes[sandbox], from, gpus);
+        let (from, mut targets) = (from.uuid, Vec::from_iter(others.filter(fits)));
         targets.sort_by_key(|&at| gpus[at].free_memory(Isolation::Sandbox));
         targets.into_iter().any(|at| {
             let Some(left) = steps.checked_sub(1) else { return false };
@@ -196,6 +196,11 @@ impl<'a> Search<'a> {
             is_seated
         })
     }
+}
+
+/// Another model may be slower, or unable to run the sandbox's code, and it did not ask to move.
+fn can_take(target: &Gpu, sandbox: &Movable, from: &Gpu, gpus: &[Gpu]) -> bool {
+    target.model == from.model && sandbox.check(from.uuid, target, gpus).is_ok()
 }
 
 /// Adds to `groups` the ways to extend `group` by `more` of the `candidates`.

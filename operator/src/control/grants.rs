@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use gpushare_api::moving::Step;
+use gpushare_api::moving::{News, Step};
 use gpushare_api::names::{MOVE_ANNOTATION, MOVE_STATUS_ANNOTATION};
 use kube::runtime::events::EventType;
 use tracing::info;
@@ -11,7 +11,7 @@ use tracing::info;
 use super::{Leader, PROMPT};
 use crate::ledger::{Ledger, MoveWork, Resize};
 use crate::metrics;
-use crate::writer::Edit;
+use crate::writer::{Edit, WriteError, Written};
 
 /// What the API server answers to a JSON patch whose test fails.
 const OUTDATED: u16 = 422;
@@ -54,20 +54,28 @@ async fn resize(leader: &Leader, resize: Resize) -> Result<()> {
     Ok(())
 }
 
-async fn advance(leader: &Leader, work: MoveWork) -> Result<()> {
-    let MoveWork { pod, ask, rewrite, cause, news } = work;
-    let mut edits =
-        vec![Edit { name: MOVE_STATUS_ANNOTATION, from: None, to: Some(news.to_string()) }];
-    edits.extend(ask.as_deref().map(|ask| Edit {
-        name: MOVE_ANNOTATION,
-        from: Some(ask),
-        to: None,
-    }));
-    edits.extend(rewrite.as_ref().map(|it| Edit::regrant(&it.from, &it.to)));
-    match leader.writer.edit(&pod, edits).await {
+async fn advance(leader: &Leader, mut work: MoveWork) -> Result<()> {
+    let mut written = write(leader, &work, Some(&work.news)).await;
+    if let Err(error) = &written
+        && error.is_denial()
+        && work.news.step == Step::Begun
+    {
+        leader.ledger.send_modify(|ledger| ledger.move_denied(&work.pod.uid, Instant::now()));
+        let message = format!("the API server refuses to record the move in the pod: {error}");
+        (work.rewrite, work.news) = (None, News { step: Step::Refused, message });
+        written = write(leader, &work, Some(&work.news)).await;
+    }
+    // The rest only shortens the annotations, so it lands even where they are full.
+    if written.as_ref().is_err_and(WriteError::is_denial) {
+        written = write(leader, &work, None).await;
+    }
+    let MoveWork { pod, rewrite, cause, news, .. } = work;
+    match written {
         Ok(()) => {}
         // The ask has been answered, and the watch has yet to show it.
-        Err(error) if rewrite.is_none() && error.code() == Some(OUTDATED) => return Ok(()),
+        Err(error) if rewrite.is_none() && error.code() == Some(OUTDATED) && !error.is_denial() => {
+            return Ok(());
+        }
         Err(error) => return error.unless_gone().with_context(|| format!("moving pod {pod}")),
     }
     rewrite.iter().for_each(|it| leader.ledger.send_modify(|ledger| ledger.resize_landed(it)));
@@ -81,4 +89,48 @@ async fn advance(leader: &Leader, work: MoveWork) -> Result<()> {
     };
     leader.writer.tell(&pod, kind, news.step.reason(), news.message).await;
     Ok(())
+}
+
+async fn write(leader: &Leader, work: &MoveWork, news: Option<&News>) -> Written {
+    let status =
+        news.map(|it| Edit { name: MOVE_STATUS_ANNOTATION, from: None, to: Some(it.to_string()) });
+    let ask =
+        work.ask.as_deref().map(|ask| Edit { name: MOVE_ANNOTATION, from: Some(ask), to: None });
+    let grant = work.rewrite.as_ref().map(|it| Edit::regrant(&it.from, &it.to));
+    leader.writer.edit(&work.pod, [status, ask, grant].into_iter().flatten().collect()).await
+}
+
+#[cfg(test)]
+mod tests {
+    use gpushare_api::names::CORDON_ANNOTATION;
+    use k8s_openapi::jiff::Timestamp;
+    use kube::ResourceExt;
+    use kube::runtime::watcher::Event::Apply;
+    use serde_json::json;
+
+    use super::*;
+    use crate::fixtures::{admitted, node, serving};
+    use crate::lease::Term;
+    use crate::ledger::{self, Shared};
+    use crate::writer::Writer;
+
+    #[tokio::test]
+    async fn a_move_that_the_pod_has_no_space_for_is_given_up_and_an_outdated_one_is_not() {
+        let too_long = json!({"causes": [{"field": "metadata.annotations"}]});
+        for (details, rewrites) in [(too_long, 0), (json!({}), 1)] {
+            let (mut ledger, mut node) = (Ledger::default(), node("a", &[0, 1]));
+            node.annotations_mut().insert(CORDON_ANNOTATION.into(), "0".into());
+            ledger.observe_gpu_node(Apply(node));
+            let spec = json!({"memory": "1Gi", "isolation": "Sandbox"});
+            ledger.observe_pod(Apply(admitted("s", spec, Some(0))));
+            let work = ledger.moves(Instant::now()).pop().unwrap();
+
+            let status = json!({"kind": "Status", "code": OUTDATED, "details": details});
+            let writer = Writer::new(serving(OUTDATED, status).await, Term::until(Timestamp::MAX));
+            let leader = Leader { ledger: Shared::new(ledger), writer };
+            advance(&leader, work).await.unwrap_err();
+            let due = |it: &mut Ledger| (it.resizes().len(), it.moves(Instant::now()).len());
+            assert_eq!(ledger::update(&leader.ledger, due), (rewrites, 0));
+        }
+    }
 }

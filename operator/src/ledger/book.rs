@@ -218,6 +218,7 @@ fn empty_cpu(node: &GpuNode) -> Option<Gpu> {
         allocatable: node.spec.cpu_bytes?.saturating_add(Sandbox::BROKER_MEMORY),
         slots: Sandbox::MOST_ON_A_GPU,
         has_broker: node.spec.gpus.first()?.sandboxes.is_some(),
+        has_hub: node.spec.gpus.first()?.moves,
         mixes: false,
         granted: Load::default(),
     })
@@ -238,6 +239,7 @@ pub fn empty_gpus(node: &GpuNode) -> Vec<Gpu> {
             allocatable: device.allocatable_bytes,
             slots: device.slots,
             has_broker: device.sandboxes.is_some(),
+            has_hub: device.moves,
             mixes: device.sandboxes == Some(Sandboxes::Mixed),
             granted: Load::default(),
         }

@@ -78,7 +78,9 @@ pub struct Ledger {
     movers: BTreeSet<String>,
     /// By pod.
     histories: HashMap<String, History>,
-    /// Waiting pods for which a move has failed.
+    /// By waiting pod: since when moves that are planned for it have yet to begin.
+    unbegun_since: HashMap<String, Instant>,
+    /// Waiting pods for which a move has failed, or has not begun in time.
     let_down: HashSet<String>,
     /// Nodes with a cordoned GPU.
     cordoned: BTreeSet<String>,
@@ -302,6 +304,7 @@ pub fn demand(request: &Request) -> Demand<'_> {
         memory,
         compute: compute.request(),
         isolation: request.isolation(),
+        needs_hub: request.sandbox.is_some_and(|sandbox| sandbox.multi_gpu.is_some()),
         policy,
         models,
     }

@@ -56,6 +56,7 @@ impl Ledger {
                 .take_if(|until| now >= *until && tenant.and_then(Tenant::moving).is_none());
             tenant.is_some()
         });
+        self.give_up_on_unbegun(now);
         let movers = Vec::from_iter(self.movers.iter().cloned());
         let mut work = Vec::from_iter(movers.iter().filter_map(|uid| self.follow(uid, now)));
         work.extend(movers.iter().filter_map(|uid| self.answer(uid)));
@@ -67,6 +68,14 @@ impl Ledger {
             work.extend(escape.and_then(|escape| self.begin(&uid, escape)));
         }
         work
+    }
+
+    /// The write that was to begin a move is certain never to land, which counts as a failed move.
+    /// Its claim is the pod's only one, since a move begins only at rest.
+    pub fn move_denied(&mut self, uid: &str, now: Instant) {
+        self.release(uid, |claim| matches!(claim.purpose, Purpose::Rewrite { .. }));
+        self.histories.entry(uid.into()).or_default().rest(false, now);
+        self.give_up_on(uid);
     }
 
     /// Ends a move that the node has told the outcome of.
@@ -207,9 +216,14 @@ impl History {
         }
         let is_overdue = self.began.is_some_and(|(_, since)| now >= since + OVERDUE_AFTER);
         let went_well = arrived.or(is_overdue.then_some(false)).filter(|_| !self.is_judged)?;
+        self.is_judged = true;
+        self.rest(went_well, now);
+        Some(went_well)
+    }
+
+    fn rest(&mut self, went_well: bool, now: Instant) {
         self.failures = if went_well { 0 } else { self.failures.saturating_add(1) };
         let rest = REST.saturating_mul(2u32.saturating_pow(self.failures.saturating_sub(1)));
-        (self.is_judged, self.rests_until) = (true, Some(now + rest.min(LONGEST_REST)));
-        Some(went_well)
+        self.rests_until = Some(now + rest.min(LONGEST_REST));
     }
 }

@@ -1,12 +1,15 @@
 //! Chooses the sandboxes that move so that a waiting pod fits. Its hold keeps their targets too.
 
 use std::cmp::Reverse;
+use std::mem;
+use std::time::Instant;
 
 use gpushare_api::moving::{Cause, Move};
 use gpushare_placement::{Repacking, has_room_in_all, repack};
 
 use super::book::{Claim, Purpose};
 use super::holds::Holding;
+use super::moves::OVERDUE_AFTER;
 use super::{Applicant, Ledger, Tenant, demand};
 
 /// That are searched for one pod, since the ledger is locked meanwhile.
@@ -52,7 +55,7 @@ impl Ledger {
         let planned = self.planned_on(node, |_| true);
         let is_free = |it: &&Tenant| {
             it.moving().is_none()
-                && self.may_move(it, urgent)
+                && self.may_move(it, urgent && it.priority < pod.priority)
                 && planned.iter().all(|(uid, _)| *uid != it.pod.uid)
         };
         let movable = staying.into_iter().map(|(tenant, _)| tenant).filter(is_free);
@@ -96,6 +99,23 @@ impl Ledger {
                 .filter(|hold| self.tenant(uid).is_some_and(|it| it.hold == Some(hold.record())))
         });
         recorded.flat_map(|hold| self.to_begin(hold)).cloned().collect()
+    }
+
+    /// Lets the pods preempt whose moves are long in beginning. A new plan gains no more time.
+    pub(super) fn give_up_on_unbegun(&mut self, now: Instant) {
+        let known = mem::take(&mut self.unbegun_since);
+        let waits = |uid: &&String| {
+            self.hold_of(uid).is_some_and(|hold| self.to_begin(hold).next().is_some())
+        };
+        for uid in Vec::from_iter(self.claims.keys().filter(waits).cloned()) {
+            let since = known.get(&uid).copied().unwrap_or(now);
+            if now < since + OVERDUE_AFTER {
+                self.unbegun_since.insert(uid, since);
+            } else {
+                self.start_over(&uid);
+                self.let_down.insert(uid);
+            }
+        }
     }
 
     /// The move of the pod `uid` has failed. Those that it was to make room for may now preempt,

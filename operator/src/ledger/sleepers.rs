@@ -117,6 +117,7 @@ impl Ledger {
                 wants.memory,
                 wants.compute,
                 wants.isolation,
+                wants.needs_hub,
                 wants.models.to_vec(),
             );
             let position = *positions.entry((kind, holds)).or_insert_with(|| {

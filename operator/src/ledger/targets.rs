@@ -75,9 +75,6 @@ impl Ledger {
         let (node, spec, mut sandbox) = self.mover(tenant)?;
         let name = spec.name_of(moving.to);
         if moving.to == GpuUuid::CPU {
-            if tenant.granted().and_then(|it| it.grant.sandbox?.multi_gpu).is_some() {
-                return Err("a sandbox with multiGpu cannot run on the CPU".into());
-            }
             sandbox.models = &[];
         }
         let target = devices.iter().find(|device| device.uuid == moving.to).ok_or_else(|| {
@@ -109,7 +106,7 @@ impl Ledger {
         let spec =
             self.gpu_node(node).map(|it| &it.spec).filter(|it| it.gpus.iter().any(|gpu| gpu.moves));
         let spec = spec.ok_or_else(|| {
-            format!("the plugin of node {node} does not move sandboxes; upgrade the CRDs, and then the chart")
+            format!("node {node} does not move sandboxes; upgrade the CRDs, the chart, and then its broker")
         })?;
         let sandbox = Movable {
             gpus: &granted.grant.gpus,

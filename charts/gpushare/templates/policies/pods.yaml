@@ -4,6 +4,9 @@
 {{- /* CDI's, GKE's, NRI's and CRI-O's. They can name a device by its numbers, so any value is refused. */}}
 {{- $addsDevice := "key.matches('(^|[.])(cdi[.]k8s|devices[.]gke)[.]io/|devices[.](noderesource[.]dev|nri[.]io)/|^io[.]kubernetes[.]cri-o[.]Devices')" }}
 {{- $deviceMessage := "an annotation asks the runtime for a device, and a sandbox may have none; remove it, or use isolation Process" }}
+{{- /* Of Kubernetes' 256 KiB, the rest is kept for the operator's, or a tenant could keep its pod from moving. */}}
+{{- $leavesSpace := "object.metadata.?annotations.orValue({}).map(key, size(key) + size(bytes(object.metadata.annotations[key]))).sum() <= 245760" }}
+{{- $spaceMessage := "a shared pod's annotations may come to 240 KiB; shorten them" }}
 {{ include "gpushare.policy" (list . "new-pods" "Deny") }}
 spec:
   matchConstraints:
@@ -32,6 +35,12 @@ spec:
         !object.metadata.?annotations['gpushare.dev/{{ . }}'].hasValue()
       message: the annotation gpushare.dev/{{ . }} is set by gpushare's scheduler; remove it
     {{- end }}
+    - expression: >-
+        !object.metadata.?annotations['gpushare.dev/move'].hasValue()
+      message: only a running pod can be asked to move; remove the annotation gpushare.dev/move
+    - expression: >-
+        !variables.labelled || {{ $leavesSpace }}
+      message: {{ $spaceMessage }}
     {{- include "gpushare.spellingRules" . | nindent 4 }}
     - expression: >-
         !variables.labelled || !object.metadata.?annotations.orValue({}).exists(key,
@@ -86,6 +95,10 @@ spec:
         !('gpushare.dev/move' in variables.ours) ||
           authorizer.group('').resource('pods').check('patch').allowed()
       message: only those who may patch pods in every namespace may move one; ask an administrator
+    - expression: >-
+        variables.changed.all(key, key.startsWith('gpushare.dev/') || !object.metadata.?annotations[key].hasValue()) ||
+          {{ $leavesSpace }}
+      message: {{ $spaceMessage }}
     - expression: >-
         !variables.changed.exists(key, {{ $isCdi }})
       message: {{ $cdiMessage }}

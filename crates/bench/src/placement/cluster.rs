@@ -43,6 +43,7 @@ pub fn node(gpus: usize) -> Vec<Gpu> {
         allocatable: CARD,
         slots: 48,
         has_broker: false,
+        has_hub: false,
         mixes: false,
         granted: Load::default(),
     };

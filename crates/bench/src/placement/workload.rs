@@ -83,5 +83,13 @@ fn part(gpus: usize, percent: i64) -> Demand<'static> {
 pub fn pod(gpus: usize, mib: u64, percent: i64) -> Demand<'static> {
     let compute = percent.try_into().expect("no workload asks for more than 100%");
     let isolation = Default::default();
-    Demand { gpus, memory: Bytes::mib(mib), compute, isolation, policy: Policy::Pack, models: &[] }
+    Demand {
+        gpus,
+        memory: Bytes::mib(mib),
+        compute,
+        isolation,
+        needs_hub: false,
+        policy: Policy::Pack,
+        models: &[],
+    }
 }

@@ -24,6 +24,7 @@ fn gpu(number: u8, allocatable: Bytes) -> Gpu {
         allocatable,
         slots: 48,
         has_broker: true,
+        has_hub: true,
         mixes: false,
         granted: Load::default(),
     }
@@ -35,7 +36,7 @@ fn cards(count: u8) -> Vec<Gpu> {
 
 fn demand(gpus: usize, memory: Bytes, percent: i64) -> Demand<'static> {
     let (compute, isolation) = (percent.try_into().unwrap(), Isolation::Process);
-    Demand { gpus, memory, compute, isolation, policy: Policy::Pack, models: &[] }
+    Demand { gpus, memory, compute, isolation, needs_hub: false, policy: Policy::Pack, models: &[] }
 }
 
 fn book(pod: &Demand, gpu: &mut Gpu) {

@@ -56,7 +56,7 @@ impl Node {
         let mut gpus = self.gpus.clone();
         for &[n, from, to] in moves {
             let (pod, on) = (&self.sandboxes[n].0, numbers(&self.sandboxes[n].1));
-            let is_alike = on.iter().all(|&at| at == from || gpus[at].model == gpus[to].model);
+            let is_alike = on.iter().all(|&at| gpus[at].model == gpus[to].model);
             (on.contains(&from) && !on.contains(&to) && is_alike && fits(pod, &gpus[to]))
                 .then_some(())?;
             book(pod, &mut gpus[to]);
@@ -142,6 +142,14 @@ fn a_cordon_is_blamed_only_where_lifting_it_would_help() {
 }
 
 #[test]
+fn no_sandbox_is_put_on_another_model_to_make_room() {
+    let mut node = Node::of(&[&[20], &[50], &[30]]);
+    remodel(&mut node.gpus[1]);
+    let plan = node.repack(&sandbox(1, 60, 0)).unwrap();
+    assert_eq!(Vec::from_iter(plan.moves.iter().map(|it| it.to)), [node.gpus[2].uuid]);
+}
+
+#[test]
 fn a_sandbox_leaves_for_its_own_model_and_its_links_or_is_told_the_nearest_miss() {
     let mut node = Node::of(&[&[10], &[60], &[], &[]]);
     let moved = |node: &Node, n| {
@@ -174,7 +182,8 @@ fn a_sandbox_moves_only_to_its_shares_models() {
     let mut node = Node::of(&[&[10], &[20]]);
     remodel(&mut node.gpus[1]);
     node.sandboxes[0].0.models = Vec::leak(vec![Model::new("H100")]);
-    assert_eq!(node.repack(&sandbox(1, 75, 0)).unwrap().bytes, Bytes::gib(20));
+    let check = |n: usize| node.movable(n).check(node.gpus[n].uuid, &node.gpus[1 - n], &node.gpus);
+    assert_eq!([check(0), check(1)], [Err(Obstacle::Model), Ok(())]);
 }
 
 #[test]

@@ -111,6 +111,11 @@ fn a_bad_pod_is_told_the_mend_and_is_not_created() {
         (annotated("gpushare.dev/share"), "is a label, not an annotation; move it"),
         (annotated("gpushare.dev/grant"), "gpushare.dev/grant is set by gpushare's scheduler"),
         (annotated("gpushare.dev/hold"), "gpushare.dev/hold is set by gpushare's scheduler"),
+        (annotated("gpushare.dev/move"), "only a running pod can be asked to move"),
+        (
+            with(true, &|p| p["metadata"]["annotations"] = json!({"pad": "é".repeat(121 << 10)})),
+            "annotations may come to 240 KiB",
+        ),
     ] {
         let complaint = namespace.try_apply(&[pod]).failure();
         assert!(complaint.contains(message), "wanted {message:?}: {complaint}");

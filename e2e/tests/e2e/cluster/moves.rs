@@ -181,6 +181,12 @@ fn only_an_administrator_may_ask_for_a_move_and_only_of_a_sandbox() {
     let complaint =
         namespace.kubectl(&["annotate", "pod", "p", "gpushare.dev/move-status=x"]).failure();
     assert!(complaint.contains("cannot be added, changed or removed"), "{complaint}");
+    let pad = |key| {
+        namespace.kubectl(&["annotate", "pod", "p", &format!("{key}={}", "x".repeat(121 << 10))])
+    };
+    pad("first").success();
+    let complaint = pad("second").failure();
+    assert!(complaint.contains("annotations may come to 240 KiB"), "{complaint}");
     let complaint = cli::run(&namespace, "move p --to 0").failure();
     assert!(complaint.contains("only a sandbox can move"), "{complaint}");
     await_event(&namespace, "p", "GpuMoveRefused");

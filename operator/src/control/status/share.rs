@@ -14,8 +14,10 @@ use crate::ledger::{Ledger, Progress, Share, Stage, Tenant, demand, empty_gpus};
 pub fn kinds_of_node(ledger: &Ledger) -> Vec<Vec<Gpu>> {
     fn kind(node: &GpuNode) -> Vec<impl Ord> {
         let gpus = node.spec.gpus.iter();
-        gpus.map(|gpu| (&gpu.model, gpu.allocatable_bytes, gpu.fault.is_some(), gpu.sandboxes))
-            .collect()
+        gpus.map(|gpu| {
+            (&gpu.model, gpu.allocatable_bytes, gpu.fault.is_some(), gpu.sandboxes, gpu.moves)
+        })
+        .collect()
     }
     let nodes = ledger.gpu_nodes().filter(|node| !node.spec.gpus.is_empty());
     BTreeMap::from_iter(nodes.map(|node| (kind(node), node)))

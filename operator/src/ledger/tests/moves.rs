@@ -64,7 +64,7 @@ impl Site {
         self.ledger.observe_pod(Apply(pod));
     }
 
-    fn ask(&mut self, name: &str, text: &str) {
+    pub fn ask(&mut self, name: &str, text: &str) {
         let mut pod = self.pods[name].clone();
         pod.annotations_mut().insert(MOVE_ANNOTATION.into(), text.into());
         self.store(pod);
@@ -172,7 +172,6 @@ fn an_ask_that_cannot_be_met_is_answered_once_with_the_reason() {
         ("w", "0", "GpuMoveRefused: it holds no GPU"),
         ("wide", "2", "GpuMoveRefused: it is on GPU 0 and GPU 1; say which"),
         ("wide", "0:1", "GpuMoveRefused: GPU 1 is one of its own already"),
-        ("wide", "0:cpu", "GpuMoveRefused: a sandbox with multiGpu cannot"),
     ] {
         site.ask(name, ask);
         let said = site.round().concat();
@@ -181,11 +180,19 @@ fn an_ask_that_cannot_be_met_is_answered_once_with_the_reason() {
     }
 
     site.cordon("");
-    site.ask("wide", &format!("{}:3", uuid(0)));
-    site.round();
-    site.vouch("wide", true);
-    site.round();
-    assert_eq!(site.gpus_of("wide"), [uuid(3), uuid(1)]);
+    site.edit_node(|node| node.spec.cpu_bytes = Some(Bytes::gib(16)));
+    for (ask, gpus) in [
+        (&*format!("{}:3", uuid(0)), [uuid(3), uuid(1)]),
+        ("1:cpu", [uuid(3), GpuUuid::CPU]),
+        ("3:0", [uuid(0), GpuUuid::CPU]),
+        ("cpu:1", [uuid(0), uuid(1)]),
+    ] {
+        site.ask("wide", ask);
+        site.round();
+        site.vouch("wide", true);
+        site.round();
+        assert_eq!(site.gpus_of("wide"), gpus);
+    }
 
     site.edit_node(|node| node.spec.gpus.iter_mut().for_each(|gpu| gpu.moves = false));
     site.ask("s", "3");

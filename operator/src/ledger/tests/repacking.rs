@@ -119,9 +119,10 @@ fn two_waiting_pods_never_count_on_the_same_sandbox_or_the_same_target() {
 }
 
 #[test]
-fn a_sandbox_that_has_just_moved_moves_again_only_to_spare_an_eviction() {
-    for (priority, moves) in [(0, "large"), (5, "small")] {
+fn a_sandbox_that_has_just_moved_moves_again_only_to_spare_an_eviction_by_a_pod_above_it() {
+    for (own, priority, moves) in [(0, 0, "large"), (0, 5, "small"), (5, 5, "large")] {
         let mut site = fragmented();
+        site.store(with_priority(sandbox("small", 20, 0), own));
         site.refuse("p", 60, 0);
         site.round();
         site.vouch("small", true);
@@ -131,4 +132,31 @@ fn a_sandbox_that_has_just_moved_moves_again_only_to_spare_an_eviction() {
         site.refuse("q", 60, priority);
         assert!(site.round()[0].starts_with(moves));
     }
+}
+
+#[test]
+fn a_move_that_never_begins_gives_way_to_preemption() {
+    let mut site = fragmented();
+    for name in ["a", "b", "c", "d"] {
+        site.store(with_priority(sandbox(name, 1, 1), 9));
+        site.ask(name, "0");
+    }
+    assert_eq!(site.round().len(), 4);
+    for _ in 0..3 {
+        assert_eq!((site.refuse("p", 60, 5), site.round()), (vec![], vec![]));
+        site.now += OVERDUE_AFTER / 3;
+    }
+    site.round();
+    assert_eq!(woken(&mut site.ledger), ["p"]);
+    assert_eq!(site.refuse("p", 60, 5).len(), 1);
+}
+
+#[test]
+fn a_move_whose_write_is_denied_frees_its_target_and_gives_way_to_preemption() {
+    let mut site = fragmented();
+    site.refuse("p", 60, 5);
+    assert_eq!(site.ledger.moves(site.now).len(), 1);
+    site.ledger.move_denied("small", site.now);
+    assert_eq!((site.held(), woken(&mut site.ledger)), (vec![20, 50], vec!["p".into()]));
+    assert_eq!(site.refuse("p", 60, 5).len(), 1);
 }

@@ -89,3 +89,19 @@ fn a_waiting_process_gets_no_gpu_while_its_namespace_demands_sandboxes() {
     assert_eq!(woken(&mut ledger), ["p"]);
     assert!(ledger.make_room("p", &["a".into()], true).is_some());
 }
+
+#[test]
+fn a_virtual_gpu_waits_for_a_node_whose_broker_has_them_and_holds_up_no_plain_sandbox() {
+    let (mut ledger, mut outdated) = (Ledger::default(), node("a", &[0]));
+    outdated.spec.gpus[0].moves = false;
+    let spec = json!({"memory": "10Gi", "isolation": "Sandbox", "sandbox": {"multiGpu": true}});
+    sleep(&mut ledger, admitted("multi", spec, None));
+    sleep(&mut ledger, sandbox("plain", None));
+    ledger.observe_gpu_node(Apply(outdated));
+    assert_eq!(woken(&mut ledger), ["plain"]);
+    assert_eq!(refusal(&mut ledger, "multi"), "NoBroker");
+
+    offer(&mut ledger, Some(Sandboxes::Apart));
+    assert!(woken(&mut ledger).contains(&"multi".into()));
+    ledger.reserve("multi", "a").unwrap();
+}
