@@ -113,7 +113,8 @@ fn a_bad_pod_is_told_the_mend_and_is_not_created() {
         (annotated("gpushare.dev/hold"), "gpushare.dev/hold is set by gpushare's scheduler"),
         (annotated("gpushare.dev/move"), "only a running pod can be asked to move"),
         (
-            with(true, &|p| p["metadata"]["annotations"] = json!({"pad": "é".repeat(121 << 10)})),
+            // kubectl apply stores a second copy.
+            with(true, &|p| p["metadata"]["annotations"] = json!({"pad": "é".repeat(61 << 10)})),
             "annotations may come to 240 KiB",
         ),
     ] {
