@@ -41,6 +41,7 @@ impl Copies {
     }
 
     /// Its size, if such an access on that GPU needs a pull first.
+    #[inline]
     pub fn lack(&self, gpu: Gpu, access: Access) -> Option<Bytes> {
         self.bytes.filter(|_| access != Access::Overwrite && !self.current.has(gpu))
     }
@@ -50,6 +51,7 @@ impl Copies {
     }
 
     /// The steps that such an access on that GPU must follow.
+    #[inline]
     pub fn hazards(&self, gpu: Gpu, access: Access) -> impl Iterator<Item = Mark> {
         let copy = self.copy_for(gpu);
         let conflicts = move |it: &&Touch| it.copy == copy && (it.writes || access != Access::Read);
@@ -57,6 +59,7 @@ impl Copies {
     }
 
     /// At most one for each copy.
+    #[inline]
     pub fn writers(&self) -> impl Iterator<Item = Mark> {
         self.touches.iter().filter(|touch| touch.writes).map(|touch| touch.by)
     }
@@ -66,6 +69,7 @@ impl Copies {
     }
 
     /// The step follows its hazards, so it can stand for them.
+    #[inline]
     fn touch(&mut self, gpu: Gpu, by: Mark, writes: bool) {
         let copy = self.copy_for(gpu);
         let is_covered = |it: &Touch| writes || (!it.writes && it.by.lane == by.lane);
@@ -112,6 +116,7 @@ impl Resources {
         (first..self.all.end()).filter(is_memory).map(Resource)
     }
 
+    #[inline]
     fn set_current(&mut self, resource: Resource, current: GpuSet) {
         let copies = &mut self.all[resource.0];
         copies.current = current;
@@ -131,6 +136,7 @@ impl Resources {
         }
     }
 
+    #[inline]
     pub fn expect(&mut self, resource: Resource, access: Access, gpu: Gpu) {
         let expected = &mut self.all[resource.0].expected;
         let kept = if access == Access::Read { *expected } else { GpuSet::default() };
@@ -142,6 +148,7 @@ impl Resources {
         self.all.get(resource.0).map(Copies::expected).unwrap_or_default()
     }
 
+    #[inline]
     pub fn start_use(&mut self, resource: Resource, access: Access, by: Mark) {
         self.all[resource.0].touch(by.lane.gpu(), by, access != Access::Read);
         if access != Access::Read {
@@ -157,6 +164,7 @@ impl Resources {
         self.set_current(resource, current);
     }
 
+    #[inline]
     pub fn end_use(&mut self, resource: Resource, by: Mark) {
         let touches = &mut self.all[resource.0].touches;
         touches.retain(|touch| touch.by != by);

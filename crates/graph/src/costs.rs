@@ -44,6 +44,7 @@ pub struct Sample {
 pub struct Costs(FxHashMap<u64, Cost>);
 
 impl Costs {
+    #[inline]
     pub fn of(&self, identity: u64) -> Option<Cost> {
         self.0.get(&identity).copied()
     }

@@ -45,10 +45,12 @@ impl GpuSet {
         if self.is_empty() { other } else { self }
     }
 
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = Gpu> + Clone {
         self.round_from(0)
     }
 
+    #[inline]
     pub fn round_from(self, first: Gpu) -> impl Iterator<Item = Gpu> + Clone {
         let mut left = self.0.rotate_right(first as u32);
         std::iter::from_fn(move || {
@@ -103,6 +105,7 @@ impl Gpus {
     }
 
     /// Of those that hold something, the ones to take it from.
+    #[inline]
     pub fn sources(&self, holders: GpuSet) -> GpuSet {
         (holders & self.open()).or(holders & self.staying()).or(holders)
     }

@@ -213,6 +213,7 @@ impl Lanes {
     }
 
     /// Whether little or nothing is behind an unfinished step in its lane.
+    #[inline]
     pub fn is_near_last(&self, mark: Mark) -> bool {
         let queue = self.queue(mark.lane);
         let step = &queue.steps[(mark.count - queue.finished - 1) as usize];
@@ -228,6 +229,7 @@ impl Lanes {
     }
 
     /// For a step that follows nothing.
+    #[inline]
     pub fn vacant(&self, gpu: Gpu, engine: Engine) -> Option<Lane> {
         let ahead = |lane| self.queue(lane).cost + self.queue(lane).guesses as Nanos * HORIZON;
         let lane = engine.lanes(gpu).min_by_key(|&lane| ahead(lane))?;
@@ -244,6 +246,7 @@ impl Lanes {
     }
 
     /// How long from now an unfinished step ends.
+    #[inline]
     pub fn remaining(&self, mark: Mark, now: Nanos) -> Nanos {
         let (gpu, engine) = (mark.lane.gpu(), Engine::behind(mark.lane));
         let queue = self.queue(mark.lane);

@@ -29,6 +29,7 @@ fn slowness(per_second: Bytes) -> Nanos {
     UNIT * 1_000_000_000 / per_second.0.max(10_000_000)
 }
 
+#[inline]
 fn time(bytes: Bytes, slowness: Nanos) -> Nanos {
     LATENCY + bytes.0.saturating_mul(slowness) / UNIT
 }
@@ -42,10 +43,12 @@ impl Links {
         self.host[gpu] = slowness(per_second);
     }
 
+    #[inline]
     pub fn pull(&self, from: Gpu, to: Gpu, bytes: Bytes) -> Nanos {
         time(bytes, self.between[to][from])
     }
 
+    #[inline]
     pub fn with_host(&self, gpu: Gpu, bytes: Bytes) -> Nanos {
         time(bytes, self.host[gpu])
     }

@@ -83,6 +83,7 @@ impl View<'_> {
         round.clone().filter(holds_enough).min_by_key(total).or_else(|| round.next())
     }
 
+    #[inline]
     pub fn backlog(&self, gpu: Gpu, engine: Engine) -> Nanos {
         self.lanes.backlog(gpu, engine, self.now) + self.waiting.promised(gpu, engine).cost
     }

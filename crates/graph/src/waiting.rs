@@ -15,6 +15,7 @@ pub struct Awaited {
 }
 
 impl Awaited {
+    #[inline]
     pub fn clear(&mut self) {
         self.marks.clear();
         (self.lanes, self.room) = (0, None);
@@ -30,6 +31,7 @@ impl Awaited {
         self.marks.len() > before
     }
 
+    #[inline]
     pub fn has_news(&self, lanes: &Lanes) -> bool {
         self.marks.iter().any(|&mark| lanes.has_ended(mark))
     }
@@ -84,6 +86,7 @@ impl Waiting {
         self.put(self.tasks.len() - 1, watched, placed);
     }
 
+    #[inline]
     pub fn first_watching(&self, lanes: LaneSet, from: usize) -> Option<usize> {
         let watched = if lanes == 0 { &[] } else { &self.watched[from..] };
         Some(from + watched.iter().position(|watched| watched & lanes != 0)?)
@@ -94,6 +97,7 @@ impl Waiting {
         self.tasks[at].as_ref().expect("a gap watches nothing")
     }
 
+    #[inline]
     pub fn put(&mut self, at: usize, watched: LaneSet, placed: Placed) {
         let promised = &mut self.promised[placed.gpu][placed.engine as usize];
         promised.tasks += 1;
@@ -102,6 +106,7 @@ impl Waiting {
         (self.watched[at], self.tasks[at]) = (watched, Some(placed));
     }
 
+    #[inline]
     pub fn take(&mut self, at: usize) -> Placed {
         let placed = self.tasks[at].take().expect("a gap watches nothing");
         let promised = &mut self.promised[placed.gpu][placed.engine as usize];

@@ -43,8 +43,13 @@ impl View<'_> {
             let sources = self.gpus.sources(holders);
             for to in (among - holders).iter() {
                 let way = |from: Gpu| (ready[from], self.links.pull(from, to, bytes));
-                let soonest = sources.iter().map(way).min_by_key(|(wait, takes)| wait + takes);
-                let (wait, takes) = soonest?;
+                let mut ways = sources.iter().map(way);
+                let (mut wait, mut takes) = ways.next()?;
+                for other in ways {
+                    if other.0 + other.1 < wait + takes {
+                        (wait, takes) = other;
+                    }
+                }
                 let free =
                     if arrives[to] == 0 { self.backlog(to, Engine::Pull) } else { arrives[to] };
                 arrives[to] = free.max(wait) + takes;
