@@ -1,7 +1,9 @@
 //! An elastic sandbox borrows an idle GPU, and gives back its time and its memory.
 
+use std::process::Command;
 use std::time::Instant;
 
+use super::random::{PTX, RANDOM};
 use super::*;
 
 /// Takes 5 ms to add one to the word that it is given.
@@ -21,18 +23,18 @@ struct Borrower<'a> {
     kernel: u64,
     counters: [u64; 4],
     rounds: u32,
-    _tenant: Tenant,
+    tenant: Tenant,
 }
 
 impl<'a> Borrower<'a> {
     fn of_the_other_gpu(machine: &'a Machine, flags: &str) -> Self {
-        let _tenant =
+        let tenant =
             sandbox(machine, &format!("--multi-gpu --elastic --device 0 --name borrower {flags}"));
-        let (mut probe, source) = (_tenant.cuda(), file_of(SLOW_COUNTER.as_bytes()));
+        let (mut probe, source) = (tenant.cuda(), file_of(SLOW_COUNTER.as_bytes()));
         let module = ok!(probe, "cuModuleLoad [] '{}", source.path().display());
         let kernel = ok!(probe, "cuModuleGetFunction [] {module} 'count");
         let counters = [(); 4].map(|()| ok!(probe, "cuMemAlloc_v2 [] 4"));
-        let mut borrower = Self { machine, probe, kernel, counters, rounds: 0, _tenant };
+        let mut borrower = Self { machine, probe, kernel, counters, rounds: 0, tenant };
         borrower.works_until("its kernels run on a loan", |it| it.borrowed_seconds() > 0.1);
         assert_eq!(gpus_of(machine, "borrower"), [(0, false), (1, true)]);
         borrower
@@ -106,10 +108,7 @@ fn a_new_tenant_gets_the_memory_that_a_borrower_had() {
     let mut newcomer = newcomer.cuda();
     let free = newcomer.ask("cuMemGetInfo_v2 [] []")[1];
     assert!(!borrower.has_loan());
-    // The broker's own context goes a moment later.
-    eventually("all of the GPU is its own", || {
-        code!(newcomer, "cuMemAlloc_v2 [] {}", free - 4 * MI) == 0
-    });
+    ok!(newcomer, "cuMemAlloc_v2 [] {}", free - 4 * MI);
     (0..2).for_each(|_| borrower.round());
 }
 
@@ -155,4 +154,24 @@ fn a_loan_can_be_taken_by_force_while_its_borrower_waits_in_a_call() {
     let _newcomer = machine.tenant("--device 1 --memory 79Gi");
     assert_eq!(borrower.probe.answer()[0], 0, "{:?}", borrower.probe.said());
     borrower.round();
+}
+
+#[test]
+fn a_random_program_is_right_while_loans_come_and_go() {
+    let machine = Machine::new(2);
+    let mut borrower =
+        Borrower::of_the_other_gpu(&machine, "--memory 128Mi --device-policy round-robin");
+    let (probe, mut random) = (borrower.tenant.command(), Command::new(&*RANDOM));
+    random.env_clear().envs(probe.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut random = Probe::start(random.args(["20", PTX]));
+    for _ in 0..2 {
+        let before = borrower.borrowed_seconds();
+        borrower.works_until("it borrows", |it| it.has_loan() && it.borrowed_seconds() > before);
+        // It answers after further checked calls, and would have ended at a wrong word.
+        random.ask("");
+        let _newcomer = machine.tenant("--device 1 --memory 79Gi");
+        assert!(!borrower.has_loan());
+        random.ask("");
+    }
+    assert_eq!(random.said(), [""; 0]);
 }

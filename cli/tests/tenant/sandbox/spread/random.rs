@@ -4,8 +4,9 @@ use gpushare_units::DevicePolicy;
 
 use super::*;
 
-static RANDOM: LazyLock<PathBuf> = LazyLock::new(|| compiled("sandbox/spread/random.c"));
-const PTX: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tenant/sandbox/spread/random.ptx");
+pub static RANDOM: LazyLock<PathBuf> = LazyLock::new(|| compiled("sandbox/spread/random.c"));
+pub const PTX: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tenant/sandbox/spread/random.ptx");
 /// 0 is linked to 1, and 2 to 3.
 const DEVICES: [&str; 5] = ["0", "1", "2", "3", "cpu"];
 
