@@ -90,7 +90,7 @@ pub fn run() -> Result<()> {
             .args(fuzz)
             .args(["--", "--deny=warnings"])
             // Nothing is linked, so libFuzzer need not be built.
-            .env("CUSTOM_LIBFUZZER_PATH", "libfuzzer.a"),
+            .env("CUSTOM_LIBFUZZER_PATH", "unbuilt/libfuzzer.a"),
     );
     ensure!(failures.is_empty(), "{} found faults", failures.join(", "));
     Ok(())
