@@ -47,7 +47,7 @@ fn many_rings_full_arrive_in_order_though_both_ends_sleep() {
             }
             so_far && decode(&bytes) == Some(launch(number))
         });
-        board.hang_up();
+        client.close(Duration::ZERO);
         assert!(is_in_order);
     });
 }
