@@ -184,6 +184,18 @@ mod tests {
     }
 
     #[test]
+    fn a_sample_that_is_booked_late_counts_whole_and_for_one_process() {
+        let (tenant, began) = (tenant(100), std::time::Instant::now());
+        let ([a, b], sample) =
+            ([(); 2].map(|()| page(&tenant)), std::time::Duration::from_millis(200));
+        std::thread::sleep(2 * sample);
+        let busy = gpushare_units::GpuTime::from_nanos(sample.as_nanos() as u64);
+        let counts = [(&a, 1), (&a, 2), (&b, 2)]
+            .map(|(page, nth)| page.count_once(0, busy, began + nth * sample) > busy / 2);
+        assert_eq!(counts, [true, true, false]);
+    }
+
+    #[test]
     fn a_sweep_frees_the_dead_and_spares_the_living() {
         let tenant = tenant(100);
         let [mut a, mut b] = [(); 2].map(|()| Ledger::join(page(&tenant)).unwrap());

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpushare_units::{Bytes, GpuTime, Grant};
 use rustix::fs::{MemfdFlags, SealFlags};
@@ -179,11 +179,13 @@ impl Page {
         (self.length == WHOLE).then(|| unsafe { self.layout.add(1).cast().as_ref() })
     }
 
-    /// The part of the last `busy` that no other process of the tenant has counted.
-    pub fn count_once(&self, gpu: usize, busy: GpuTime) -> GpuTime {
-        let (Some(figures), now) = (self.figures(), monotonic()) else { return busy };
-        let counted_until = figures.counted_until[gpu].fetch_max(now, Relaxed);
-        busy.min(GpuTime::from_nanos(now.saturating_sub(counted_until)))
+    /// The part of the `busy` before `ended` that no other process of the tenant has counted.
+    pub fn count_once(&self, gpu: usize, busy: GpuTime, ended: Instant) -> GpuTime {
+        let Some(figures) = self.figures() else { return busy };
+        // By the time of this call, each delay in making it would be cut from the next sample.
+        let end = monotonic().saturating_sub(ended.elapsed().as_nanos() as u64);
+        let counted_until = figures.counted_until[gpu].fetch_max(end, Relaxed);
+        busy.min(GpuTime::from_nanos(end.saturating_sub(counted_until)))
     }
 
     /// Whether both are openings of one page.

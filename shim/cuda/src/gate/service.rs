@@ -93,8 +93,9 @@ impl Gate {
                 *wake = true;
             }
             let activity = || streams.activity(&self.tracks, gpu, self.captures.load(SeqCst) > 0);
-            let count_once = |busy| page.count_once(gpu, busy);
-            match (turn.step(Instant::now(), gpu, &door.lane, activity, count_once), &*channel) {
+            let now = Instant::now();
+            let count_once = |busy| page.count_once(gpu, busy, now);
+            match (turn.step(now, gpu, &door.lane, activity, count_once), &*channel) {
                 (Step::Overdue, _) => {
                     streams.mark_stuck(gpu, true);
                     *wake = true;
