@@ -33,7 +33,8 @@ struct Tenant {
     /// The GPUs and sizes that its processes have reported.
     seen_gpus: BTreeSet<String>,
     seen_sizes: BTreeSet<u64>,
-    has_run: bool,
+    /// Its count of restarts when it was first seen to run.
+    first_run: Option<u64>,
     dismissed: bool,
 }
 
@@ -168,15 +169,21 @@ impl Tenant {
     fn failed(&mut self, pod: &Value) -> Option<String> {
         let (status, container) = (&pod["status"], &pod["status"]["containerStatuses"][0]);
         let end = &container["state"]["terminated"];
-        self.has_run |= container["state"]["running"].is_object();
+        let restarts = container["restartCount"].as_u64().unwrap_or(0);
+        self.first_run =
+            self.first_run.or(container["state"]["running"].as_object().map(|_| restarts));
+        // A kubelet also counts a container that its predecessor made and never started.
+        let was_restarted = self.first_run.is_some_and(|first| restarts > first)
+            || container["lastState"]["terminated"]["startedAt"].is_string();
         let says = |words| text(&end["message"]).contains(words);
         // The plugin or the kubelet was away when the pod arrived.
-        let never_began = (!self.has_run && status["reason"] == "UnexpectedAdmissionError")
+        let never_began = (self.first_run.is_none()
+            && status["reason"] == "UnexpectedAdmissionError")
             || (end["reason"] == "StartError" && START_CUT_SHORT.into_iter().any(says))
             || says(NO_DAEMON_AT_START);
         if self.dismissed || never_began {
             None
-        } else if container["restartCount"].as_u64() > Some(0) {
+        } else if was_restarted {
             Some("was restarted".into())
         } else if has_ended(pod) || end.is_object() {
             Some(format!("failed: {} {end}", status["message"]))

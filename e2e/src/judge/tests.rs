@@ -86,6 +86,16 @@ fn a_running_tenant_that_ends_restarts_or_goes_is_found() {
 }
 
 #[test]
+fn a_container_that_was_made_twice_has_restarted_only_if_the_first_one_ran() {
+    let ran = json!({"terminated": {"startedAt": "earlier"}});
+    for (last, expected) in [(json!({"waiting": {}}), 0), (ran, 1)] {
+        let container = json!({"restartCount": 1, "state": {"running": {}}, "lastState": last});
+        let faults = after(|_, [.., c]| c["status"] = json!({"containerStatuses": [container]}));
+        assert_eq!(faults.len(), expected, "{faults:?}");
+    }
+}
+
+#[test]
 fn a_dismissed_pod_or_one_that_never_began_may_fail_and_its_room_is_free() {
     let faults = after(|judge, [a, b, c]| {
         judge.saw("a", &info("GPU-0", 50));
