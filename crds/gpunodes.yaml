@@ -94,6 +94,9 @@ spec:
                     moves:
                       description: False where the node's plugin or running broker is too old for moves and multiGpu.
                       type: boolean
+                    recalled:
+                      description: True once the node has seen that it is cordoned, and no elastic sandbox has it on loan.
+                      type: boolean
                     sandboxes:
                       description: |-
                         Absent while it takes no sandboxes, as when the node's broker is not running. Apart: it
@@ -217,7 +220,7 @@ spec:
               conditions:
                 description: |-
                   Ready: the node lists a usable GPU, and every grant is backed by one. Healthy: no GPU has a fault.
-                  Drained, only with a cordon: no pod is left on those GPUs.
+                  Drained, only with a cordon: no pod is left on those GPUs, or has one on loan.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -32,6 +32,7 @@ pub fn describe(gpus: &[Gpu], driver_version: &str, simulated: bool, slots: u32)
         fault: None,
         sandboxes: None,
         moves: true,
+        recalled: false,
     };
     let gpus = gpus.iter().map(describe).collect();
     GpuNodeSpec { driver_version: driver_version.into(), simulated, gpus, ..no_gpus() }

@@ -133,6 +133,7 @@ async fn serve(options: Arc<Options>) -> Result<()> {
     let mut offer = SlotOffer { kubelet_dir, other: other.clone(), pods: pods.clone() };
     let (offered, healthy) = watch::channel(offer.now().await);
     let sandboxes = watch::Sender::new(broker.as_ref().and_then(Broker::offer));
+    let recalled = watch::Sender::default();
     let keep_broker = async {
         match &broker {
             Some(broker) => broker.keep(kubelet_dir, &sandboxes).await,
@@ -145,8 +146,8 @@ async fn serve(options: Arc<Options>) -> Result<()> {
         failed = offer.keep(offered) => failed.context("cannot offer slots"),
         failed = keep_broker => failed.context("cannot offer the broker its GPUs"),
         failed = incidents::tell(client, &options.node_name, node, pods.clone()) => failed.context("cannot follow the sandboxes"),
-        failed = offer::keep_clear(node, publisher.stored(), other.clone()) => failed.context("cannot follow the cordon"),
-        failed = offer::keep_gpus(gpus, conditions, other, sandboxes.subscribe(), &publisher) => failed.context("cannot watch the GPUs"),
+        failed = offer::keep_clear(node, publisher.stored(), other.clone(), &recalled) => failed.context("cannot follow the cordon"),
+        failed = offer::keep_gpus(gpus, conditions, other, sandboxes.subscribe(), recalled.subscribe(), &publisher) => failed.context("cannot watch the GPUs"),
         failed = tenants.clone().follow_pods() => failed.context("cannot follow the pods"),
         failed = overstays::end(pods.clone(), inherited) => failed.context("cannot end deleted pods"),
         failed = reports::keep(pods, tenants.clone(), &publisher) => failed.context("cannot audit the pods"),

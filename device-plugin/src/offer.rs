@@ -7,6 +7,7 @@ use anyhow::Result;
 use gpushare_api::names::fault;
 use gpushare_api::{GpuNode, GpuNodeSpec, Problem};
 use gpushare_node::{Condition, Fault, Node};
+use gpushare_units::GpuUuid;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::warn;
@@ -19,6 +20,8 @@ use crate::pods::LivePods;
 
 /// The kubelet tells nobody when it has written its checkpoint.
 const HELD_SLOTS_POLL: Duration = Duration::from_secs(5);
+/// While a cordoned GPU is being given back.
+const LOAN_POLL: Duration = Duration::from_millis(250);
 
 /// Publishes `sound` with the GPUs' faults and links, and whether they take sandboxes. Until it is
 /// known whether there is another plugin, the last plugin's word stands.
@@ -27,6 +30,7 @@ pub async fn keep_gpus(
     mut conditions: watch::Receiver<Vec<Condition>>,
     mut other: watch::Receiver<OtherPlugin>,
     mut service: watch::Receiver<Option<Service>>,
+    mut recalled: watch::Receiver<Vec<GpuUuid>>,
     publisher: &Publisher,
 ) -> Result<()> {
     loop {
@@ -38,6 +42,7 @@ pub async fn keep_gpus(
                 (gpu.fault, gpu.links) = (problem(fault, &rival), links);
                 gpu.sandboxes = service.map(|it| it.sandboxes);
                 gpu.moves = service.is_none_or(|it| it.moves);
+                gpu.recalled = recalled.borrow().contains(&gpu.uuid);
             }
             publisher.publish(spec);
         }
@@ -45,23 +50,30 @@ pub async fn keep_gpus(
             changed = conditions.changed() => changed?,
             changed = other.changed() => changed?,
             changed = service.changed() => changed?,
+            changed = recalled.changed() => changed?,
         }
     }
 }
 
-/// Keeps elastic sandboxes off the GPUs that are cordoned, or are another plugin's.
+/// Keeps elastic sandboxes off the GPUs that are cordoned, or are another plugin's. Tells which of
+/// the cordoned ones they have left.
 pub async fn keep_clear(
     node: &Node,
     mut stored: watch::Receiver<Option<GpuNode>>,
     mut other: watch::Receiver<OtherPlugin>,
+    recalled: &watch::Sender<Vec<GpuUuid>>,
 ) -> Result<()> {
     loop {
-        let cordon = stored.borrow_and_update().as_ref().map(|it| it.cordon().gpus);
+        let cordon = stored.borrow_and_update().as_ref().map(GpuNode::cordon).unwrap_or_default();
         node.keep_clear(&match *other.borrow_and_update() {
             OtherPlugin::Advertises(_) => node.gpus().iter().map(|gpu| gpu.uuid).collect(),
-            _ => cordon.unwrap_or_default(),
+            _ => cordon.gpus.clone(),
         });
+        let (lent, clear): (Vec<_>, _) =
+            cordon.gpus.into_iter().partition(|&gpu| node.may_be_on_loan(gpu));
+        recalled.send_if_modified(|before| std::mem::replace(before, clear) != *before);
         tokio::select! {
+            () = sleep(LOAN_POLL), if !lent.is_empty() => {}
             changed = stored.changed() => changed?,
             changed = other.changed() => changed?,
         }

@@ -38,6 +38,7 @@ pub fn node(name: &str, numbers: &[u8]) -> GpuNode {
         fault: None,
         sandboxes: Some(Sandboxes::Apart),
         moves: true,
+        recalled: false,
     };
     let gpus = numbers.iter().map(device).collect();
     GpuNode::new(

@@ -85,6 +85,9 @@ pub struct GpuDevice {
     /// False where the node's plugin or running broker is too old for moves and multiGpu.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moves: bool,
+    /// True once the node has seen that it is cordoned, and no elastic sandbox has it on loan.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recalled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -155,7 +158,7 @@ pub struct GpuNodeStatus {
     #[schemars(with = "Option<i64>")]
     pub cpu_granted_bytes: Option<Bytes>,
     /// Ready: the node lists a usable GPU, and every grant is backed by one. Healthy: no GPU has a fault.
-    /// Drained, only with a cordon: no pod is left on those GPUs.
+    /// Drained, only with a cordon: no pod is left on those GPUs, or has one on loan.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
 }

@@ -95,6 +95,11 @@ impl Node {
         self.sandboxes.keep_clear(gpus);
     }
 
+    /// Also while the broker has yet to say what an earlier daemon has lent.
+    pub fn may_be_on_loan(&self, gpu: GpuUuid) -> bool {
+        self.sandboxes.may_be_on_loan(gpu)
+    }
+
     /// So that lending never needs the lock that turns do.
     fn note_processes(&self) {
         let server = lock(&self.shared.server);

@@ -145,6 +145,14 @@ impl Sandboxes {
         desks.iter_mut().for_each(|(gpu, desk)| desk.is_kept_clear = gpus.contains(gpu));
     }
 
+    pub fn may_be_on_loan(&self, gpu: GpuUuid) -> bool {
+        let roster = self.office.roster();
+        roster.sandboxes.values().any(|it| it.is_elastic() && it.is_doubted())
+            || roster
+                .seats_on(gpu)
+                .any(|(_, it)| it.loan().is_some() && it.parting != Parting::Gone)
+    }
+
     /// `gpus` are all that have a tenant of Process isolation.
     pub fn note_processes(&self, gpus: &[GpuUuid]) {
         let desks = &mut self.office.roster().desks;

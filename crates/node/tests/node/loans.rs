@@ -103,6 +103,21 @@ fn a_loan_ends_for_busy_owners_and_for_a_cordon() {
 }
 
 #[test]
+fn a_cordoned_gpu_is_on_loan_until_its_leg_has_left_even_across_a_restart() {
+    let rig = borrowing();
+    rig.broker.state().is_slow = true;
+    rig.node.keep_clear(&rig.gpus);
+    rig.broker.until("the loan is recalled", |it| it.named["a"].len() == 1);
+    assert_eq!(rig.gpus.map(|gpu| rig.node.may_be_on_loan(gpu)), [false, true, false]);
+    let rig = rig.restart();
+    rig.node.keep_clear(&rig.gpus);
+    assert!(rig.node.may_be_on_loan(rig.gpus[1]));
+    rig.broker.state().is_slow = false;
+    eventually("it has left", || (!rig.node.may_be_on_loan(rig.gpus[1])).then_some(()));
+    assert_eq!(rig.broker.state().harms, [""; 0]);
+}
+
+#[test]
 fn a_borrower_that_keeps_the_owners_waiting_does_not_get_their_gpu_again() {
     let rig = borrowing();
     rig.admit("owner", &rig.sandbox(&[1], 1, None));

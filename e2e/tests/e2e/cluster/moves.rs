@@ -5,7 +5,7 @@ use gpushare_e2e::{GIB, Namespace, Pod, eventually, get, kubectl};
 use serde_json::{Value, json};
 
 use super::cli;
-use super::device_plugin::text;
+use super::device_plugin::{items, text};
 use super::gpus::{GpuNode, await_event, gpu_of};
 use super::preemption::priority_class;
 use super::sandbox::share;
@@ -154,6 +154,28 @@ fn a_virtual_gpu_holds_two_gpus_and_its_program_sees_one() {
     assert_eq!(workload::info(&wide)["cuda_total"], GIB);
     assert_eq!(wide.exec("saxpy").success(), "4096 of 4096 right, on a GPU of 1024 MiB\n");
     pair.await_granted(&pair.uuids[0], [1, 1]);
+}
+
+#[test]
+fn an_elastic_sandbox_borrows_an_idle_gpu_and_has_left_it_once_that_is_drained() {
+    let (namespace, pair) = (Namespace::exclusive("elastic"), Pair::find());
+    let spec = json!({"sandbox": {"multiGpu": true, "elastic": true}});
+    namespace.apply(&[share("eager", spec), pair.node.pin(pod("eager", "eager", COMPUTE))]);
+    let eager = namespace.pod("eager");
+    assert_computing(&eager);
+    let idle = pair.other(&gpu_of(&eager));
+    let has_loan = || {
+        let top: Value =
+            serde_json::from_str(&cli::run(&namespace, "top -o json").success()).unwrap();
+        items(&top).iter().any(|it| it["borrowed"] == true && it["gpuUuid"] == idle)
+    };
+    eventually("a loan", || has_loan().then_some(()).ok_or(String::new()));
+    pair.await_granted(idle, [0, 1]);
+    pair.cordon(&[idle]);
+    let index = &pair.node.gpus[usize::from(idle == pair.uuids[1])]["index"];
+    pair.await_drained("True", &format!("GPU {index}"));
+    assert!(!has_loan());
+    assert_computing(&eager);
 }
 
 #[test]

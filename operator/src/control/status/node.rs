@@ -71,6 +71,7 @@ fn drained(node: &GpuNode, ledger: &Ledger) -> Option<Finding> {
     } else if gpus.is_empty() {
         return None;
     }
+    let on_loan = on_loan(node, &gpus, ledger);
     let (name, gpus) = (node.name_any(), gpus.into_iter().map(|gpu| node.spec.name_of(gpu)));
     let gpus = Vec::from_iter(gpus).join(", ");
     let mut left = Vec::from_iter(ledger.residents(&name).filter_map(|tenant| {
@@ -80,13 +81,26 @@ fn drained(node: &GpuNode, ledger: &Ledger) -> Option<Finding> {
     let count = left.len();
     left.sort();
     left.truncate(MOST_NAMED);
-    Some(match count {
-        0 => Ok(("NoPodsLeft", format!("no pod is left on cordoned {gpus}"))),
+    Some(match (count, on_loan) {
+        (0, Some(gpu)) => Err((
+            "LoansLeft",
+            format!("the node has yet to say that no elastic sandbox has cordoned {gpu} on loan"),
+        )),
+        (0, None) => Ok(("NoPodsLeft", format!("no pod is left on cordoned {gpus}"))),
         _ => Err((
             "PodsLeft",
             format!("{count} pod(s) are left on cordoned {gpus}. {}", left.join(" ")),
         )),
     })
+}
+
+/// The first of the cordoned GPUs that may still hold a borrower's only copy of something.
+fn on_loan(node: &GpuNode, cordoned: &[GpuUuid], ledger: &Ledger) -> Option<String> {
+    let name = node.name_any();
+    let mut sandboxes = ledger.residents(&name).filter_map(|it| it.granted()?.grant.sandbox);
+    let may_borrow = sandboxes.any(|it| it.multi_gpu.is_some_and(|it| it.elastic));
+    let mut gpus = node.spec.gpus.iter().filter(|gpu| may_borrow && cordoned.contains(&gpu.uuid));
+    gpus.find(|gpu| !gpu.recalled).map(|gpu| node.spec.name_of(gpu.uuid))
 }
 
 /// Whether the node's GPUs can take pods, and honour every grant on it.

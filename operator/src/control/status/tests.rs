@@ -137,6 +137,26 @@ fn a_cordoned_node_names_the_pods_that_stay_and_a_word_that_is_no_gpu() {
 }
 
 #[test]
+fn beside_an_elastic_sandbox_a_gpu_is_drained_only_on_the_nodes_word() {
+    for (elastic, recalled, expected) in [
+        (false, [false, false], "NoPodsLeft"),
+        (true, [false, false], "LoansLeft"),
+        (true, [true, false], "LoansLeft"),
+        (true, [true, true], "NoPodsLeft"),
+    ] {
+        let (mut ledger, mut node) = (Ledger::default(), node("a", &[0, 1, 2]));
+        node.annotations_mut().insert(gpushare_api::names::CORDON_ANNOTATION.into(), "0,1".into());
+        [node.spec.gpus[0].recalled, node.spec.gpus[1].recalled] = recalled;
+        ledger.observe_gpu_node(Apply(node.clone()));
+        let sandbox = json!({"multiGpu": true, "elastic": elastic});
+        let spec = json!({"memory": "1Gi", "isolation": "Sandbox", "sandbox": sandbox});
+        ledger.observe_pod(Apply(admitted("s", spec, Some(2))));
+        let drained = &node::status(&node, &ledger, START).conditions[2];
+        assert_eq!(drained.reason, expected, "{elastic} {recalled:?}");
+    }
+}
+
+#[test]
 fn nothing_is_written_while_nothing_changes() {
     let (mut share, mut node) = (share(json!({"memory": "10Gi"})), node("a", &[0]));
     let mut ledger = ledger(&[("a", &[0])]);
