@@ -13,6 +13,7 @@
 
 mod copies;
 mod costs;
+mod due;
 mod gpus;
 mod kin;
 mod lanes;

@@ -1,9 +1,9 @@
 //! Which tasks may be started next. Each resource is a fair lock, which readers share, and which a
 //! task holds from its turn until it starts. So nothing is kept of a task that has started.
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::VecDeque;
 
+use crate::due::Due;
 use crate::lanes::{ENGINES, Engine};
 use crate::slots::Slots;
 use crate::{Access, Kind, Resource, Uses};
@@ -62,7 +62,7 @@ pub struct Order<T> {
     /// A barrier, and all that came after it. These have asked for no lock yet.
     held: VecDeque<u32>,
     /// Those that have all of their locks, oldest first.
-    due: [BinaryHeap<Reverse<(u64, u32)>>; ENGINES],
+    due: [Due<(u64, u32)>; ENGINES],
     submitted: u64,
 }
 
@@ -107,11 +107,11 @@ impl<T> Order<T> {
 
     pub fn make_due(&mut self, slot: u32) {
         let task = &self.tasks[slot];
-        self.due[task.engine() as usize].push(Reverse((task.number, slot)));
+        self.due[task.engine() as usize].push((task.number, slot));
     }
 
     pub fn take_due(&mut self, engine: Engine) -> Option<u32> {
-        self.due[engine as usize].pop().map(|Reverse((_, slot))| slot)
+        self.due[engine as usize].pop().map(|(_, slot)| slot)
     }
 
     /// How many tasks whose turn it is share the resource.

@@ -2,6 +2,8 @@
 //!
 //! The toll is there because links are shared, and because one task's gain may be the next one's loss.
 
+use smallvec::SmallVec;
+
 use super::{Choice, Question, View};
 use crate::gpus::GpuSet;
 use crate::lanes::{Engine, TRIFLE};
@@ -22,8 +24,9 @@ impl View<'_> {
         for gpu in among.iter() {
             begins[gpu] = self.backlog(gpu, engine);
         }
-        for (index, &(resource, access)) in uses.iter().enumerate() {
-            let copies = &self.resources[resource];
+        // All are looked up first, so that their cache misses overlap.
+        let all: SmallVec<[_; 4]> = uses.iter().map(|it| (&self.resources[it.0], it.1)).collect();
+        for (index, &(copies, access)) in all.iter().enumerate() {
             let (Some(bytes), holders) = (copies.bytes(), copies.current()) else { continue };
             if access == Access::Overwrite {
                 // What was made from it last time is near where it was. This only breaks ties.
