@@ -56,16 +56,20 @@ static void *map(size_t bytes) {
 __attribute__((constructor)) static void map_device(void) { device = map(2 * DEVICE_BYTES); }
 
 /* Past the caches, as a copy engine writes. memcpy does so only for the largest sizes, and would
- * make the same bytes a third slower in pieces. */
+ * make the same bytes a third slower in pieces. The order is that of the sandbox's streaming.rs. */
 static void stream(char *to, const char *from, size_t bytes) {
     size_t head = -(uintptr_t)to % 64, at = head < bytes ? head : bytes;
     memcpy(to, from, at);
     for (; at + 16384 <= bytes; at += 16384) {
         for (size_t index = 0; index < 256; index++) {
-            size_t line = at + index % 4 * 4096 + index / 4 * 64;
+            size_t line = at + index % 4 * 4096 + (index % 4 * 1024 + index / 4 * 64) % 4096;
             _mm_prefetch(from + line + 16384, _MM_HINT_T1);
-            for (size_t part = line; part < line + 64; part += 16)
-                _mm_stream_si128((void *)(to + part), _mm_loadu_si128((const void *)(from + part)));
+            const __m128i_u *in = (const void *)(from + line);
+            __m128i *out = (void *)(to + line), a = in[0], b = in[1], c = in[2], d = in[3];
+            _mm_stream_si128(out, a);
+            _mm_stream_si128(out + 1, b);
+            _mm_stream_si128(out + 2, c);
+            _mm_stream_si128(out + 3, d);
         }
     }
     _mm_sfence();

@@ -8,6 +8,8 @@ const LINE: usize = 64;
 const PAGE: usize = 4096;
 /// Four pages are read side by side, since the processor reads ahead only within one.
 const BLOCK: usize = 4 * PAGE;
+/// Each is this far ahead of the last. At one offset in all four, an AMD processor copies seven times slower.
+const STAGGER: usize = PAGE / 4;
 
 /// # Safety
 /// As for [`copy_nonoverlapping`].
@@ -20,10 +22,12 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
         copy_nonoverlapping(from, to, head);
         for block in (head..tail).step_by(BLOCK) {
             for index in 0..BLOCK / LINE {
-                let line = block + index % 4 * PAGE + index / 4 * LINE;
+                let page = index % 4;
+                let line = block + page * PAGE + (page * STAGGER + index / 4 * LINE) % PAGE;
                 _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(line + BLOCK).cast());
-                for at in [0, 16, 32, 48].map(|part| line + part) {
-                    _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+                let load = |at| (at, _mm_loadu_si128(from.add(at).cast()));
+                for (at, part) in [0, 16, 32, 48].map(|part| load(line + part)) {
+                    _mm_stream_si128(to.add(at).cast(), part);
                 }
             }
         }
