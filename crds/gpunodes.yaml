@@ -95,7 +95,7 @@ spec:
                       description: False where the node's plugin or running broker is too old for moves and multiGpu.
                       type: boolean
                     recalled:
-                      description: True once the node has seen that it is cordoned, and no elastic sandbox has it on loan.
+                      description: True once the node has seen that this GPU is cordoned, and no elastic sandbox has it on loan.
                       type: boolean
                     sandboxes:
                       description: |-

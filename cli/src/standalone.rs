@@ -73,6 +73,7 @@ impl Standalone {
         let simulated = if let Gpus::Simulated(spec) = gpus { Some(spec) } else { None };
         let half = || Bytes::mib(host::memory().0 / Bytes::mib(2).0);
         let node = Node::start(state_dir, devices.with_cpu(cpu_memory.unwrap_or_else(half)))?;
+        node.keep_clear(&[]);
         let broker = Broker::new(state_dir, &driver)?;
         let starter = Arc::clone(&broker);
         node.start_broker_by(move || starter.start());

@@ -93,6 +93,7 @@ impl Publisher {
         self.wanted.send_modify(|wanted| wanted.warnings = Some(warnings));
     }
 
+    /// Its first change comes when the API server has been heard, even if it holds none.
     pub fn stored(&self) -> watch::Receiver<Option<GpuNode>> {
         self.stored.clone()
     }

@@ -63,11 +63,16 @@ pub async fn keep_clear(
     mut other: watch::Receiver<OtherPlugin>,
     recalled: &watch::Sender<Vec<GpuUuid>>,
 ) -> Result<()> {
+    // Until the cordon is known, the node lends nothing.
+    stored.changed().await?;
     loop {
-        let cordon = stored.borrow_and_update().as_ref().map(GpuNode::cordon).unwrap_or_default();
+        let gpu_node = stored.borrow_and_update().clone();
+        let cordon = gpu_node.as_ref().map(GpuNode::cordon).unwrap_or_default();
+        // A GPU is not lent while the GpuNode still says that it is not, for a new cordon to read.
+        let said = gpu_node.iter().flat_map(|it| &it.spec.gpus).filter(|gpu| gpu.recalled);
         node.keep_clear(&match *other.borrow_and_update() {
-            OtherPlugin::Advertises(_) => node.gpus().iter().map(|gpu| gpu.uuid).collect(),
-            _ => cordon.gpus.clone(),
+            OtherPlugin::Advertises(_) => Vec::from_iter(node.gpus().iter().map(|gpu| gpu.uuid)),
+            _ => said.map(|gpu| gpu.uuid).chain(cordon.gpus.iter().copied()).collect(),
         });
         let (lent, clear): (Vec<_>, _) =
             cordon.gpus.into_iter().partition(|&gpu| node.may_be_on_loan(gpu));

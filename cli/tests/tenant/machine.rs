@@ -106,7 +106,9 @@ impl Machine {
     pub fn take_over(&mut self) -> Node {
         self.kill_daemon();
         let nvml = self.state_dir().join("simulated/libnvidia-ml.so.1");
-        Node::start(self.state_dir(), Devices::open(&nvml).unwrap()).unwrap()
+        let node = Node::start(self.state_dir(), Devices::open(&nvml).unwrap()).unwrap();
+        node.keep_clear(&[]);
+        node
     }
 
     /// Does `work` while the daemon is stopped.

@@ -85,7 +85,7 @@ pub struct GpuDevice {
     /// False where the node's plugin or running broker is too old for moves and multiGpu.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moves: bool,
-    /// True once the node has seen that it is cordoned, and no elastic sandbox has it on loan.
+    /// True once the node has seen that this GPU is cordoned, and no elastic sandbox has it on loan.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub recalled: bool,
 }

@@ -90,7 +90,8 @@ impl Node {
         self.devices.await_vacancy(bare.cloned().collect(), EXIT_PATIENCE);
     }
 
-    /// Names the GPUs that are lent to no sandbox, from now until the next call.
+    /// Names the GPUs that are lent to no sandbox, from now until the next call. No loan is made
+    /// before the first.
     pub fn keep_clear(&self, gpus: &[GpuUuid]) {
         self.sandboxes.keep_clear(gpus);
     }

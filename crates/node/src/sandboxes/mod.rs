@@ -141,8 +141,9 @@ impl Sandboxes {
     }
 
     pub fn keep_clear(&self, gpus: &[GpuUuid]) {
-        let desks = &mut self.office.roster().desks;
+        let Roster { desks, may_lend, .. } = &mut *self.office.roster();
         desks.iter_mut().for_each(|(gpu, desk)| desk.is_kept_clear = gpus.contains(gpu));
+        *may_lend = true;
     }
 
     pub fn may_be_on_loan(&self, gpu: GpuUuid) -> bool {

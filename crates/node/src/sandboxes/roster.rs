@@ -23,6 +23,8 @@ pub struct Roster {
     pub desks: BTreeMap<GpuUuid, Desk>,
     pub moves: Moves,
     pub has_been_reached: bool,
+    /// Whether the front door has said yet which GPUs to keep clear.
+    pub may_lend: bool,
     pub is_stopping: bool,
 }
 

@@ -164,7 +164,8 @@ fn borrowers(now: Instant, roster: &Roster, gpus: &[Gpu]) -> Vec<Borrower> {
     let is_known = !roster.sandboxes.values().any(|it| it.may_have_unknown_loans(now));
     let borrower = |sandbox: &Sandbox| {
         let fits = rooms.iter().filter(|(gpu, room)| {
-            is_known
+            roster.may_lend
+                && is_known
                 && sandbox.may_borrow(now, gpu.uuid)
                 && room.check(gpu, &sandbox.loan_on(gpu.uuid)).is_ok()
         });

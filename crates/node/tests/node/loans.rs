@@ -103,6 +103,15 @@ fn a_loan_ends_for_busy_owners_and_for_a_cordon() {
 }
 
 #[test]
+fn nothing_is_lent_until_the_daemon_is_told_what_to_keep_clear() {
+    let rig = wanting().restart();
+    std::thread::sleep(Duration::from_secs(2));
+    assert_eq!(rig.broker.state().named["a"].len(), 1);
+    rig.node.keep_clear(&[rig.gpus[1]]);
+    borrows(&rig, 2);
+}
+
+#[test]
 fn a_cordoned_gpu_is_on_loan_until_its_leg_has_left_even_across_a_restart() {
     let rig = borrowing();
     rig.broker.state().is_slow = true;
@@ -134,6 +143,7 @@ fn a_borrower_that_keeps_the_owners_waiting_does_not_get_their_gpu_again() {
 fn no_gpu_is_lent_whose_memory_is_reserved_or_that_has_a_process() {
     for owner in [|rig: &Rig| rig.sandbox(&[1], 38, None), |rig: &Rig| rig.process(1, 1)] {
         let rig = Rig::new();
+        rig.node.keep_clear(&[]);
         rig.node.admit("owner", &owner(&rig)).unwrap();
         rig.admit(
             "a",

@@ -175,6 +175,8 @@ fn an_elastic_sandbox_borrows_an_idle_gpu_and_has_left_it_once_that_is_drained()
     let index = &pair.node.gpus[usize::from(idle == pair.uuids[1])]["index"];
     pair.await_drained("True", &format!("GPU {index}"));
     assert!(!has_loan());
+    pair.cordon(&[]);
+    eventually("a new loan", || has_loan().then_some(()).ok_or(String::new()));
     assert_computing(&eager);
 }
 

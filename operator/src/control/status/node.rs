@@ -84,7 +84,9 @@ fn drained(node: &GpuNode, ledger: &Ledger) -> Option<Finding> {
     Some(match (count, on_loan) {
         (0, Some(gpu)) => Err((
             "LoansLeft",
-            format!("the node has yet to say that no elastic sandbox has cordoned {gpu} on loan"),
+            format!(
+                "an elastic sandbox may still have cordoned {gpu} on loan; if this lasts, run `kubectl gpushare doctor`"
+            ),
         )),
         (0, None) => Ok(("NoPodsLeft", format!("no pod is left on cordoned {gpus}"))),
         _ => Err((
