@@ -1,4 +1,4 @@
-//! NVML's view of the GPU that CUDA calls device 0.
+//! NVML's view of a GPU, by default the one that CUDA calls device 0.
 
 use gpushare_cuda_abi::nvml::*;
 use gpushare_units::GpuUuid;
@@ -17,9 +17,14 @@ pub fn cuda_uuid() -> Finding<GpuUuid> {
 
 impl Nvml {
     pub fn open() -> Finding<Self> {
+        call!(nvmlInit_v2());
+        Self::of(&cuda_uuid()?.to_string())
+    }
+
+    pub fn of(uuid: &str) -> Finding<Self> {
         let mut device = 0u64;
         call!(nvmlInit_v2());
-        call!(nvmlDeviceGetHandleByUUID(format!("{}\0", cuda_uuid()?).as_str(), &mut device));
+        call!(nvmlDeviceGetHandleByUUID(format!("{uuid}\0").as_str(), &mut device));
         Ok(Self { device })
     }
 
@@ -30,12 +35,16 @@ impl Nvml {
         Ok(memory)
     }
 
-    pub fn memory_of(&self, pid: u32) -> Finding<u64> {
+    pub fn processes(&self) -> Finding<Vec<nvmlProcessInfo_t>> {
         let blank =
             nvmlProcessInfo_t { pid: 0, usedGpuMemory: 0, gpuInstanceId: 0, computeInstanceId: 0 };
         let (mut list, mut count) = ([blank; 256], 256u32);
         call!(nvmlDeviceGetComputeRunningProcesses_v3(self.device, &mut count, &mut list));
-        let listed = &list[..count as usize];
+        Ok(list[..count as usize].into())
+    }
+
+    pub fn memory_of(&self, pid: u32) -> Finding<u64> {
+        let listed = self.processes()?;
         let found = listed.iter().find(|process| process.pid == pid).map(|own| own.usedGpuMemory);
         found.ok_or_else(|| {
             format!("NVML lists PIDs {:?}, not {pid}", Vec::from_iter(listed.iter().map(|p| p.pid)))

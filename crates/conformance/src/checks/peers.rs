@@ -85,8 +85,7 @@ fn others() -> Finding<Vec<CUdevice>> {
 }
 
 fn has_nvlink_to(device: CUdevice) -> Finding<bool> {
-    let (nvml, mut other, mut status) = (Nvml::open()?, 0u64, 0u32);
-    call!(nvmlDeviceGetHandleByUUID(format!("{}\0", uuid(device)?).as_str(), &mut other));
+    let (nvml, other, mut status) = (Nvml::open()?, Nvml::of(&uuid(device)?)?.device, 0u32);
     call!(nvmlDeviceGetP2PStatus(nvml.device, other, NVML_P2P_CAPS_INDEX_NVLINK, &mut status));
     Ok(status == NVML_P2P_STATUS_OK)
 }
@@ -195,6 +194,22 @@ pub fn links_are_faster() -> Finding {
                 format!("GPU {other}: {link:.0} GB/s, the host {host:.0}"),
             )?);
         }
+    }
+    summary(&seen)
+}
+
+pub fn unused_gpus_hold_nothing() -> Finding {
+    let (_gpu, mut seen) = (Gpu::open()?, Vec::new());
+    // Where PIDs are not the caller's, no list would name it.
+    let is_listed = |gpu| -> Finding<bool> {
+        Ok(Nvml::of(&uuid(gpu)?)?.processes()?.iter().any(|it| it.pid == std::process::id()))
+    };
+    for other in others()? {
+        let listed = [is_listed(0)?, is_listed(other)?];
+        seen.push(judge(
+            listed == [true, false],
+            format!("listed on GPUs 0 and {other}: {listed:?}"),
+        )?);
     }
     summary(&seen)
 }

@@ -29,6 +29,24 @@ pub fn kernels_run_back_to_back() -> Finding {
     judge(right, format!("40 ms of naps took {one:.2} ms as one kernel, {many:.2} ms as ten"))
 }
 
+pub fn idle_streams_stamp_at_once() -> Finding {
+    let gpu = Gpu::open()?;
+    let stamp = || -> Finding<_> {
+        let (event, began) = (get!(cuEventCreate(0)), Instant::now());
+        call!(cuEventRecord(event, gpu.stream));
+        call!(cuEventSynchronize(event));
+        Ok((event, began, Instant::now()))
+    };
+    let error = least(|| {
+        let ((first, before, _), mut milliseconds) = (stamp()?, 0f32);
+        std::thread::sleep(Duration::from_millis(50));
+        let (second, _, after) = stamp()?;
+        call!(cuEventElapsedTime(&mut milliseconds, first, second));
+        Ok(((after - before).as_secs_f32() * 1e3 - milliseconds).abs())
+    })?;
+    judge(error < 2.0, format!("two events 50 ms apart were {error:.3} ms off the host's clock"))
+}
+
 pub fn events_count_other_turns() -> Finding {
     let gpu = Gpu::open()?;
     let alone = least(|| gpu.timed(|| gpu.nap(gpu.stream, 40)))?;
